@@ -1,0 +1,30 @@
+---
+namespace: machinist
+name: k8s
+version: 0.1.0
+readme: README.md
+authors:
+  - The machinist.k8s developers
+description: Declare pools of machines and run them as Kubernetes nodes, with no management cluster and no state file
+license:
+  - GPL-3.0-or-later
+tags: [cloud, infrastructure, linux, kubernetes, kubeadm, kubevirt]
+repository: ""
+dependencies: {}
+build_ignore:
+  - ".*"
+  - "*.egg-info"
+  - "*kubeconfig"
+  - "*.kubeconfig.*"
+  - "kubeconfig*"
+  - "*.key"
+  - "*.pem"
+  - "id_*"
+  - "*.tar.gz"
+  - Makefile
+  - ansible.cfg
+  - dist
+  - extensions/molecule
+  - pyproject.toml
+  - tests
+  - uv.lock

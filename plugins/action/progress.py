@@ -1,0 +1,51 @@
+"""Runs one of our modules and shows its progress lines while it works."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from typing import IO, Any
+
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+from ..module_utils._progress import PROGRESS_FILE_VARIABLE
+
+
+class ActionModule(ActionBase):
+    _supports_async = True
+
+    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        task_vars = dict(task_vars or {})
+        local = self._connection.transport == "local"
+        if local:
+            # Discovery may find a Python that lacks our libraries; the one that runs Ansible has them.
+            task_vars.setdefault("ansible_python_interpreter", task_vars.get("ansible_playbook_python"))
+        if not local or self._task.async_val or self._task.no_log:
+            return self._execute(task_vars)
+        with tempfile.NamedTemporaryFile("r", prefix="machinist-progress-", encoding="utf-8") as lines:
+            self._task.environment = [*(self._task.environment or []), {PROGRESS_FILE_VARIABLE: lines.name}]
+            finished = threading.Event()
+            follower = threading.Thread(target=_follow, args=(lines, finished), daemon=True)
+            follower.start()
+            try:
+                return self._execute(task_vars)
+            finally:
+                finished.set()
+                follower.join()
+
+    def _execute(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        result: dict[str, Any] = self._execute_module(task_vars=task_vars, wrap_async=bool(self._task.async_val))
+        return result
+
+
+def _follow(lines: IO[str], finished: threading.Event) -> None:
+    pending = ""
+    while True:
+        last_round = finished.wait(0.2)
+        *complete, pending = (pending + lines.read()).split("\n")
+        for line in complete:
+            Display().display(line)
+        if last_round:
+            return

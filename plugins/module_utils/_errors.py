@@ -1,0 +1,51 @@
+"""The one family of exceptions that a module turns into a failure."""
+
+from __future__ import annotations
+
+import importlib
+import shlex
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+
+class MachinistError(Exception):
+    """Names the thing and the cause; `hint` is the way out, `details` become results of the failed task."""
+
+    def __init__(self, message: str, *, hint: str = "", details: Mapping[str, Any] | None = None) -> None:
+        super().__init__(f"{message} {hint}".strip())
+        self.details = dict(details or {})
+
+
+class InvalidInput(MachinistError):
+    """The user wrote something wrong. Nothing has changed."""
+
+    def __init__(self, field: str, problem: str, *, hint: str = "") -> None:
+        super().__init__(f"{field}: {problem}", hint=hint)
+        self.field = field
+
+
+class Refused(MachinistError):
+    """A safety rule forbids the step."""
+
+
+class Unreachable(MachinistError):
+    """A system did not answer, so what it holds, and whether it acted, is unknown. Trying again may help."""
+
+
+class Denied(MachinistError):
+    """A system rejected our credentials."""
+
+
+class TimedOut(MachinistError):
+    """A wait reached its deadline."""
+
+
+def require_library(module: str, package: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise MachinistError(
+            f"The Python library {package} cannot be imported ({error}).",
+            hint=f"Install it: {shlex.quote(sys.executable)} -m pip install {package}",
+        ) from error

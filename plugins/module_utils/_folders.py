@@ -1,0 +1,50 @@
+"""Where we keep things on the controller."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ._progress import Progress
+from ._waiting import NotYet, wait_for
+
+
+def data_folder() -> Path:
+    """Local machines and their keys."""
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "machinist"
+
+
+def cache_folder() -> Path:
+    """Images and downloads, all of which can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "machinist"
+
+
+def write_private(path: Path, content: str) -> None:
+    """Replace a file in one step, with mode 0600 from its first byte."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        file.write(content)
+    Path(temporary).replace(path)
+
+
+@contextmanager
+def locked(path: Path, *, timeout: float, progress: Progress) -> Iterator[None]:
+    """Hold a lock on an existing folder or file, against other threads and processes. It ends with its holder."""
+    descriptor = os.open(path, os.O_RDONLY)
+
+    def acquire() -> bool | NotYet:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return NotYet("another run holds it")
+        return True
+
+    try:
+        wait_for(acquire, subject=str(path), what="the lock", timeout=timeout, progress=progress, interval=0.2)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,58 @@
+"""The one place where our code meets Ansible's module run time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ._errors import MachinistError
+from ._outcome import Outcome
+from ._progress import PROGRESS_FILE_VARIABLE, Progress
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a module's logic is given."""
+
+    params: Mapping[str, Any]
+    check_mode: bool = False
+    progress: Progress = field(default_factory=Progress)
+
+
+def run(logic: Callable[[Task], Outcome], options: Mapping[str, Any], **constraints: Any) -> None:
+    """Run `logic` as a module and exit. `constraints` are AnsibleModule's, such as mutually_exclusive."""
+    module = AnsibleModule(argument_spec=dict(options), supports_check_mode=True, **constraints)
+    progress = Progress(_progress_writer(), secrets=module.no_log_values)
+    try:
+        outcome = logic(Task(module.params, module.check_mode, progress))
+    except MachinistError as error:
+        module.fail_json(msg=progress.mask(str(error)), exception=None, **_masked(error.details, progress))
+    for warning in outcome.warnings:
+        module.warn(progress.mask(warning))
+    diff = {"diff": outcome.diff} if outcome.diff and module._diff else {}
+    module.exit_json(changed=outcome.changed, **diff, **outcome.results)
+
+
+def _masked(value: Any, progress: Progress) -> Any:
+    if isinstance(value, str):
+        return progress.mask(value)
+    if isinstance(value, Mapping):
+        return {key: _masked(item, progress) for key, item in value.items()}
+    return [_masked(item, progress) for item in value] if isinstance(value, list) else value
+
+
+def _progress_writer() -> Callable[[str], None] | None:
+    path = os.environ.get(PROGRESS_FILE_VARIABLE)
+    if not path or not Path(path).exists():
+        return None
+
+    def write(line: str) -> None:
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
+
+    return write

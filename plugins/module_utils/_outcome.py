@@ -1,0 +1,17 @@
+"""What a workflow gives back to its module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`results` hold plain data only. `diff` is Ansible's: before and after, or prepared."""
+
+    changed: bool = False
+    results: Mapping[str, Any] = field(default_factory=dict)
+    diff: Mapping[str, Any] | None = None
+    warnings: Sequence[str] = ()

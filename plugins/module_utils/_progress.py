@@ -1,0 +1,38 @@
+"""Lines for the person who watches a long task. The action wrapper shows them as they are written."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+PROGRESS_FILE_VARIABLE = "MACHINIST_PROGRESS_FILE"
+
+
+class Progress:
+    """Thread-safe. Without a `write` function it discards its lines."""
+
+    def __init__(self, write: Callable[[str], None] | None = None, secrets: Iterable[str] = ()) -> None:
+        self._write = write
+        self._secrets = {secret for secret in secrets if secret}
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
+
+    def say(self, subject: str, message: str) -> None:
+        if self._write is None:
+            return
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        line = self.mask(f"{minutes:3d}:{seconds:02d}  {subject}: {message}")
+        with self._lock:
+            self._write(" ".join(line.splitlines()))
+
+    def hide(self, secret: str) -> None:
+        """Keep a secret that was made or read during the run out of progress lines and failure messages."""
+        if secret:
+            with self._lock:
+                self._secrets = self._secrets | {secret}
+
+    def mask(self, text: str) -> str:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, "********")
+        return text

@@ -1,0 +1,64 @@
+"""Waiting with a deadline, and working on many things side by side."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ._errors import TimedOut, Unreachable
+from ._progress import Progress
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REMINDER_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class NotYet:
+    """What a check returns while the wait must go on."""
+
+    reason: str = ""
+
+
+def wait_for(
+    check: Callable[[], T | NotYet],
+    *,
+    subject: str,
+    what: str,
+    timeout: float,
+    progress: Progress,
+    interval: float = 2,
+) -> T:
+    """Call `check` until it returns something other than NotYet. Unreachable counts as not yet."""
+    started = reminded = time.monotonic()
+    pause = min(0.1, interval)
+    while True:
+        try:
+            outcome = check()
+        except Unreachable as error:
+            outcome = NotYet(str(error))
+        if not isinstance(outcome, NotYet):
+            return outcome
+        now = time.monotonic()
+        reason = outcome.reason.rstrip(".")
+        if now - started >= timeout:
+            raise TimedOut(f"Waited {timeout:g} s for {what} of {subject}{f': {reason}' if reason else ''}.")
+        if now - reminded >= REMINDER_SECONDS:
+            reminded = now
+            progress.say(subject, f"waiting for {what}, {now - started:.0f} of at most {timeout:g} s")
+        time.sleep(min(pause, started + timeout - now))
+        pause = min(pause * 2, interval)
+
+
+def side_by_side(work: Callable[[T], R], items: Iterable[T], *, limit: int) -> list[R]:
+    """Results in the order of `items`. Every item is tried before the first exception is raised."""
+    items = list(items)
+    if len(items) <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(max_workers=min(limit, len(items))) as pool:
+        futures = [pool.submit(work, item) for item in items]
+    return [future.result() for future in futures]

@@ -1,0 +1,33 @@
+"""Call our modules in process, through the same argument handling as under Ansible."""
+
+import contextlib
+import importlib
+import io
+import json
+
+from ansible.module_utils.common import warnings
+from ansible.module_utils.testing import patch_module_args
+
+
+def call(module, /, *, check=False, diff=False, **options):
+    """The module's result, failed or not."""
+    main = importlib.import_module(f"ansible_collections.machinist.k8s.plugins.modules.{module}").main
+    arguments = {**options, "_ansible_check_mode": check, "_ansible_diff": diff, "_ansible_no_log": True}
+    warnings._global_warnings.clear()
+    output = io.StringIO()
+    with patch_module_args(arguments), contextlib.redirect_stdout(output), contextlib.suppress(SystemExit):
+        main()
+    return json.loads(output.getvalue())
+
+
+def succeed(module, /, **options):
+    result = call(module, **options)
+    assert not result.get("failed"), result["msg"]
+    return result
+
+
+def fail(module, /, **options):
+    """The message of a call that must fail."""
+    result = call(module, **options)
+    assert result.get("failed"), result
+    return result["msg"]
