@@ -1,0 +1,320 @@
+"""A thin, thread-safe Kubernetes client over plain dicts and URL paths. `credentials.connect` makes one."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+from .._errors import Denied, MachinistError, Unreachable
+from .selectors import selector_query
+
+Json = dict[str, Any]
+
+FIELD_MANAGER = "machinist"
+PAGE_SIZE = 500
+CONNECT_SECONDS = 10
+REQUEST_SECONDS = 60
+READ_RETRY_PAUSES = (0.1, 0.4)
+LOAD_SHEDDING_SECONDS = 30
+GATEWAY_STATUSES = (502, 503, 504)
+
+
+class ApiError(MachinistError):
+    """The API server answered with an error. `body` is its Status object."""
+
+    def __init__(
+        self,
+        status: int,
+        reason: str = "",
+        body: Mapping[str, Any] | None = None,
+        *,
+        action: str = "a request",
+        retry_after: float | None = None,
+    ) -> None:
+        self.status = status
+        self.reason = reason
+        self.body: Json = dict(body or {})
+        self.retry_after = retry_after
+        message = str(self.body.get("message") or "no explanation").rstrip(".")
+        super().__init__(f"Kubernetes answered {action} with {f'{status} {reason}'.strip()}: {message}.")
+
+    @property
+    def causes(self) -> dict[str, str]:
+        """The message of each cause, by its reason."""
+        causes = (self.body.get("details") or {}).get("causes") or []
+        return {cause.get("reason", ""): cause.get("message", "") for cause in causes}
+
+
+def segment(name: str) -> str:
+    """A name as one segment of a URL path, whatever it contains."""
+    return quote(name, safe="")
+
+
+class KubeClient:
+    """All traffic goes through `request` and `watch`.
+
+    `renew` is called after a 401, and says whether it got credentials that are worth another try.
+    """
+
+    def __init__(
+        self,
+        configuration: Any,
+        *,
+        namespace: str = "default",
+        headers: Sequence[tuple[str, str]] = (),
+        renew: Callable[[], bool] | None = None,
+    ) -> None:
+        self.configuration = configuration
+        self.namespace = namespace
+        self._headers = headers
+        self._renew = renew
+        self._lock = threading.Lock()
+        self._pools: dict[str | None, Any] = {}
+        self._streams: set[Any] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drop all connections, and end the watches that other threads are reading."""
+        with self._lock:
+            for stream in self._streams:
+                # urllib3 has `shutdown` since 2.3; before that, a watch lasts until its timeout.
+                with contextlib.suppress(AttributeError, ValueError, RuntimeError, OSError):
+                    stream.shutdown()
+            for pool in self._pools.values():
+                pool.clear()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, Any] | None = None,
+        body: Any = None,
+        content_type: str = "application/json",
+        timeout: float | None = None,
+    ) -> Json:
+        """Raises Unreachable, Denied (401) or ApiError. A plain-text answer comes back as {"text": ...}."""
+        payload = None if body is None else json.dumps(body).encode()
+        response = self._exchange(method, path, query, payload, content_type, timeout or REQUEST_SECONDS)
+        if not response.data:
+            return {}
+        answer = _json_object(response.data)
+        if answer is not None:
+            return answer
+        if response.headers.get("Content-Type", "").startswith("text/plain"):
+            return {"text": response.data.decode(errors="replace")}
+        raise self._unreachable(method, path, "the answer is not from a Kubernetes API server")
+
+    def get(self, path: str) -> Json | None:
+        try:
+            return self.request("GET", path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def pages(
+        self, path: str, *, labels: Mapping[str, str] | None = None, fields: Mapping[str, str] | None = None
+    ) -> Iterator[Json]:
+        """Whole list objects, for the caller who needs their resourceVersion to start a watch."""
+        query = {"limit": PAGE_SIZE, **selector_query(labels, fields)}
+        while True:
+            page = self.request("GET", path, query=query)
+            token = page.get("metadata", {}).get("continue")
+            yield page
+            if not token:
+                return
+            del page
+            query = {**query, "continue": token}
+
+    def list(
+        self, path: str, *, labels: Mapping[str, str] | None = None, fields: Mapping[str, str] | None = None
+    ) -> Iterator[Json]:
+        for page in self.pages(path, labels=labels, fields=fields):
+            yield from page.pop("items", None) or ()
+
+    def create(self, path: str, body: Mapping[str, Any]) -> Json:
+        return self._write("POST", path, body, "application/json")
+
+    def replace(self, path: str, body: Mapping[str, Any]) -> Json:
+        return self._write("PUT", path, body, "application/json")
+
+    def patch(self, path: str, body: Mapping[str, Any]) -> Json:
+        """A JSON merge patch."""
+        return self._write("PATCH", path, body, "application/merge-patch+json")
+
+    def apply(self, path: str, body: Mapping[str, Any]) -> Json:
+        """Server-side apply, taking over fields that conflict."""
+        return self._write("PATCH", path, body, "application/apply-patch+yaml", force="true")
+
+    def delete(self, path: str, *, uid: str | None = None) -> bool:
+        """False if it was not there. With `uid`, a namesake is left alone: ApiError 409."""
+        body = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}} if uid else None
+        try:
+            self.request("DELETE", path, body=body)
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
+        return True
+
+    def watch(
+        self,
+        path: str,
+        *,
+        resource_version: str,
+        labels: Mapping[str, str] | None = None,
+        fields: Mapping[str, str] | None = None,
+        timeout: float,
+    ) -> Iterator[Json]:
+        """Events ({"type", "object"}) until `timeout`. Raises Unreachable if cut, ApiError 410 if too far behind."""
+        from urllib3.exceptions import HTTPError
+
+        seconds = max(1, round(timeout))
+        query = {"watch": "true", "resourceVersion": resource_version, "timeoutSeconds": seconds}
+        query.update(selector_query(labels, fields))
+        response = self._exchange("GET", path, query, None, "", seconds + CONNECT_SECONDS, stream=True)
+        with self._lock:
+            self._streams.add(response)
+        try:
+            pending = b""
+            for chunk in response.stream(65536):
+                *lines, pending = (pending + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    event = _json_object(line)
+                    if event is None:
+                        raise self._unreachable("WATCH", path, "an event is not JSON")
+                    if event["type"] == "ERROR":
+                        status = event["object"]
+                        raise self._failure("WATCH", path, status.get("code", 500), status, None)
+                    yield event
+        except (HTTPError, OSError) as error:
+            raise self._unreachable("WATCH", path, _cause(error)) from None
+        finally:
+            with self._lock:
+                self._streams.discard(response)
+            response.close()
+
+    def _write(self, method: str, path: str, body: Mapping[str, Any], content_type: str, **query: str) -> Json:
+        query.update(fieldManager=FIELD_MANAGER, fieldValidation="Strict")
+        return self.request(method, path, query=query, body=body, content_type=content_type)
+
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None,
+        payload: bytes | None,
+        content_type: str,
+        timeout: float,
+        *,
+        stream: bool = False,
+    ) -> Any:
+        """A successful response. A write is repeated only after an answer that says it was not carried out."""
+        from urllib3.exceptions import HTTPError
+
+        target = f"{path}?{urlencode(query, doseq=True)}" if query else path
+        started = time.monotonic()
+        pauses = iter(READ_RETRY_PAUSES if method == "GET" else ())
+        renew = self._renew
+        while True:
+            failure: MachinistError
+            try:
+                response = self._send(method, target, payload, content_type, timeout, stream)
+                if 200 <= response.status < 300:
+                    return response
+                body = _json_object(response.data) or {"message": response.data[:200].decode(errors="replace").strip()}
+                failure = self._failure(method, path, response.status, body, response.headers.get("Retry-After"))
+            except (HTTPError, OSError) as error:
+                failure = self._unreachable(method, path, _cause(error))
+            elapsed = time.monotonic() - started
+            if isinstance(failure, Denied) and renew and renew():
+                renew = None
+            elif isinstance(failure, Unreachable) and elapsed < 1 and (pause := next(pauses, None)):
+                time.sleep(pause)
+            elif (pause := _load_shedding_pause(failure, path)) and elapsed + pause <= min(
+                timeout, LOAD_SHEDDING_SECONDS
+            ):
+                time.sleep(pause)
+            else:
+                raise failure
+
+    def _send(
+        self, method: str, target: str, payload: bytes | None, content_type: str, timeout: float, stream: bool
+    ) -> Any:
+        from kubernetes.client.rest import RESTClientObject
+        from urllib3 import Timeout
+        from urllib3._collections import HTTPHeaderDict
+
+        headers = HTTPHeaderDict([("Accept", "application/json"), ("User-Agent", "machinist.k8s"), *self._headers])
+        if payload is not None:
+            headers["Content-Type"] = content_type
+        with self._lock:
+            # This may refresh a token or a certificate, which one thread should do for all.
+            for setting in self.configuration.auth_settings().values():
+                if setting["value"]:
+                    headers["Authorization"] = setting["value"].strip()
+            certificate = self.configuration.cert_file
+            if certificate not in self._pools:
+                self._pools[certificate] = RESTClientObject(self.configuration).pool_manager
+            pool = self._pools[certificate]
+        try:
+            return pool.request(
+                method,
+                self.configuration.host + target,
+                body=payload,
+                headers=headers,
+                timeout=Timeout(connect=min(timeout, CONNECT_SECONDS), read=timeout),
+                retries=False,
+                redirect=False,
+                preload_content=not stream,
+            )
+        except ValueError:
+            # Its message would quote the header, which may be the token.
+            raise MachinistError("The Kubernetes address or credentials hold a character that HTTP forbids.") from None
+
+    def _failure(self, method: str, path: str, status: int, body: Json, retry_after: str | None) -> MachinistError:
+        if status == 401:
+            return Denied(
+                f"The Kubernetes API at {self.configuration.host} rejected the credentials.",
+                hint="Check that they belong to this cluster and have not expired.",
+            )
+        if status in GATEWAY_STATUSES:
+            return self._unreachable(method, path, f"{status} {body.get('message', '')}")
+        pause = float(retry_after) if retry_after and retry_after.isdecimal() else None
+        return ApiError(status, body.get("reason", ""), body, action=f"{method} {path}", retry_after=pause)
+
+    def _unreachable(self, method: str, path: str, cause: str) -> Unreachable:
+        host = self.configuration.host
+        return Unreachable(f"The Kubernetes API at {host} did not answer {method} {path}: {cause.rstrip('. ')}.")
+
+
+def _load_shedding_pause(failure: MachinistError, path: str) -> float | None:
+    """An eviction's 429 is left to the drain, which has a pace and a deadline of its own."""
+    if isinstance(failure, ApiError) and failure.status == 429 and not path.endswith("/eviction"):
+        return 1 if failure.retry_after is None else max(failure.retry_after, 0.1)
+    return None
+
+
+def _json_object(data: bytes) -> Json | None:
+    try:
+        value = json.loads(data)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _cause(error: Exception) -> str:
+    """urllib3's message without the connection object that it starts with."""
+    return re.sub(r"<[^>]* object at 0x\w+>[:,] |HTTPS?Connection(Pool)?\([^)]*\): ", "", str(error))

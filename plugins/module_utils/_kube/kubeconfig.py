@@ -1,0 +1,125 @@
+"""Reads kubeconfigs and picks a context. Errors never quote the content, which holds keys."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._errors import InvalidInput, require_library
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_PATH_LENGTH = 1024
+FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+@dataclass
+class Context:
+    """One context's `cluster` and `user` sections, with absolute paths."""
+
+    cluster: dict[str, Any] = field(default_factory=dict, repr=False)
+    user: dict[str, Any] = field(default_factory=dict, repr=False)
+    namespace: str = "default"
+
+
+def is_content(kubeconfig: object) -> bool:
+    """Whether this is a kubeconfig itself, rather than the path of one."""
+    if not isinstance(kubeconfig, str):
+        return True
+    text = kubeconfig.strip()
+    return "\n" in text or text.startswith("{") or ": " in text or len(text) > MAX_PATH_LENGTH
+
+
+def default_paths() -> list[Path]:
+    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    return [path for path in _paths(listed) if path.is_file()]
+
+
+def read_context(kubeconfig: str | Mapping[str, Any] | None, name: str | None, option: str) -> Context:
+    """None stands for the default files. As in kubectl, the first file to define a name wins."""
+    documents = _documents(kubeconfig, option)
+    name = name or next(
+        (document["current-context"] for document, _ in documents if document.get("current-context")), ""
+    )
+    contexts = _entries(documents, "context", option)
+    if not isinstance(name, str) or name not in contexts:
+        problem = f"has no context named {name!r}." if name and isinstance(name, str) else "has no current context."
+        raise InvalidInput(option, problem, hint=f"Its contexts: {', '.join(sorted(contexts)[:20]) or 'none'}.")
+    context = contexts[name]
+    cluster = _entries(documents, "cluster", option).get(str(context.get("cluster")))
+    if cluster is None:
+        raise InvalidInput(option, f"the context {name!r} names a cluster that is not defined.")
+    user = _entries(documents, "user", option).get(str(context["user"])) if context.get("user") else {}
+    if user is None:
+        raise InvalidInput(option, f"the context {name!r} names a user that is not defined.")
+    return Context(cluster, user, str(context.get("namespace") or "default"))
+
+
+def _paths(listed: str) -> list[Path]:
+    return [Path(os.path.expanduser(part)) for part in listed.strip().split(os.pathsep) if part]  # noqa: PTH111
+
+
+def _documents(kubeconfig: object, option: str) -> list[tuple[Mapping[str, Any], Path]]:
+    """Each document, with the folder that its relative paths start from."""
+    if isinstance(kubeconfig, Mapping):
+        return [(kubeconfig, Path.cwd())]
+    if kubeconfig is None:
+        paths = default_paths()
+    elif not isinstance(kubeconfig, str) or not kubeconfig.strip():
+        raise InvalidInput(option, "must be a path, YAML text or a mapping.")
+    elif is_content(kubeconfig):
+        return [(_parsed(kubeconfig, option), Path.cwd())]
+    else:
+        listed = _paths(kubeconfig)
+        paths = [path for path in listed if os.path.exists(path)] or listed[:1]  # noqa: PTH110
+    return [(_parsed(_read(path, option), option), path.absolute().parent) for path in paths]
+
+
+def _read(path: Path, option: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or "not a path"
+        raise InvalidInput(option, f"cannot read the file {path}: {cause}.") from None
+
+
+def _parsed(text: str | bytes, option: str) -> Mapping[str, Any]:
+    require_library("yaml", "PyYAML")
+    import yaml
+
+    if len(text) > MAX_BYTES:
+        raise InvalidInput(option, f"is larger than {MAX_BYTES // 2**20} MiB, the limit for a kubeconfig.")
+    try:
+        document = yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InvalidInput(option, f"is not valid YAML{f' (line {mark.line + 1})' if mark else ''}.") from None
+    if not isinstance(document, Mapping | None):
+        raise InvalidInput(option, "is not a kubeconfig: it must be a mapping with clusters, users and contexts.")
+    return document or {}
+
+
+def _entries(documents: Sequence[tuple[Mapping[str, Any], Path]], kind: str, option: str) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for document, folder in documents:
+        entries = document.get(f"{kind}s") or []
+        if not isinstance(entries, list) or not all(
+            isinstance(entry, Mapping) and "name" in entry and isinstance(entry.get(kind) or {}, Mapping)
+            for entry in entries
+        ):
+            raise InvalidInput(option, f"'{kind}s' must be a list of mappings with the keys 'name' and '{kind}'.")
+        for entry in entries:
+            found.setdefault(str(entry["name"]), _anchored(entry.get(kind) or {}, folder))
+    return found
+
+
+def _anchored(section: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    anchored = {key: value for key, value in section.items() if value not in (None, "")}
+    anchored.update({key: str(folder / str(anchored[key])) for key in FILE_KEYS if key in anchored})
+    plugin = anchored.get("exec")
+    if isinstance(plugin, Mapping) and os.sep in str(plugin.get("command")):
+        anchored["exec"] = {**plugin, "command": str(folder / str(plugin["command"]))}
+    return anchored

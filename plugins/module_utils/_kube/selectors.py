@@ -1,0 +1,30 @@
+"""Label and field selectors in which a value stays a value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from .._errors import InvalidInput
+
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+LABEL_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
+LABEL_VALUE = re.compile(rf"(?:{_NAME})?")
+
+
+def selector_query(labels: Mapping[str, str] | None, fields: Mapping[str, str] | None) -> dict[str, str]:
+    """The query parameters that select objects with all these labels and fields."""
+    query = {}
+    if labels:
+        for key, value in labels.items():
+            # Label selectors have no escapes, so what is not a label cannot be asked for.
+            if not LABEL_KEY.fullmatch(key) or not LABEL_VALUE.fullmatch(value):
+                raise InvalidInput("label", f"{key!r} with the value {value!r} is not a valid Kubernetes label.")
+        query["labelSelector"] = ",".join(f"{key}={value}" for key, value in labels.items())
+    if fields:
+        query["fieldSelector"] = ",".join(f"{key}={_escaped(value)}" for key, value in fields.items())
+    return query
+
+
+def _escaped(value: str) -> str:
+    return re.sub(r"([\\,=])", r"\\\1", value)

@@ -1,0 +1,68 @@
+"""Real Kubernetes programs from conda-forge, installed once into the user's cache.
+
+`python -m tests.lab.binaries` fetches them ahead of the tests.
+"""
+
+import asyncio
+import functools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from ansible_collections.machinist.k8s.plugins.module_utils._folders import cache_folder, locked
+from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
+
+KUBERNETES_VERSION = "1.34.3"
+PACKAGES = [
+    f"kubernetes-server =={KUBERNETES_VERSION}",
+    f"kubernetes-node =={KUBERNETES_VERSION}",
+    f"kubernetes-client =={KUBERNETES_VERSION}",
+    "etcd",
+]
+PROGRAMS = ["kube-apiserver", "kube-controller-manager", "kubectl", "kubeadm", "etcd", "etcdctl"]
+INSTALL_SECONDS = 1200
+
+# Fixed at import, because tests point XDG_CACHE_HOME at folders of their own.
+FOLDER = cache_folder() / "lab"
+PREFIX = FOLDER / f"kubernetes-{KUBERNETES_VERSION}"
+COMPLETE = PREFIX / ".complete"
+
+
+def path(name):
+    """Where the program `name` is. The first call may have to install it."""
+    program = _prefix() / "bin" / name
+    if not program.exists():
+        raise FileNotFoundError(f"{program} is not among the lab's programs; remove {PREFIX} to install them again.")
+    return program
+
+
+@functools.cache
+def _prefix():
+    if not COMPLETE.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with locked(FOLDER, timeout=INSTALL_SECONDS, progress=Progress()):
+            if not COMPLETE.exists():
+                shutil.rmtree(PREFIX, ignore_errors=True)
+                # A process of its own keeps rattler's native threads out of the tests.
+                command = [sys.executable, "-c", f"from {__spec__.name} import _install; _install({str(PREFIX)!r})"]
+                subprocess.run(command, cwd=Path(__file__).parents[2], timeout=INSTALL_SECONDS, check=False)
+            if not COMPLETE.exists():
+                raise RuntimeError(f"Could not install {', '.join(PACKAGES)} from conda-forge.")
+    return PREFIX
+
+
+def _install(prefix):
+    import rattler
+
+    async def solve_and_install():
+        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, show_progress=False)
+
+    asyncio.run(solve_and_install())
+    Path(prefix, COMPLETE.name).touch()
+
+
+if __name__ == "__main__":
+    for name in PROGRAMS:
+        print(path(name))
