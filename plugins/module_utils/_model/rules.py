@@ -1,0 +1,162 @@
+"""Rules that span several fields of a declaration."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from .._errors import InvalidInput
+from .machine import PREFIX
+from .sections import Kubeadm, Network
+from .spec import MAX_MACHINES, Bootstrap, ClusterSpec, PoolSpec
+from .values import MIB, Version
+
+OLDEST_KUBEADM = Version(1, 31, 0)
+MAX_KUBELET_LAG = 3
+
+_OWN_KUBEADM_KEYS = {
+    "kubernetesVersion": "kubernetes_version",
+    "controlPlaneEndpoint": "api_endpoint",
+    "networking": "network",
+    "clusterName": "name",
+    "certificatesDir": "the default folder",
+}
+
+
+def check_cluster(cluster: ClusterSpec) -> None:
+    total = sum(pool.count for pool in cluster.pools)
+    if total > MAX_MACHINES:
+        raise InvalidInput("pools", f"their count adds up to {total} machines; the limit is {MAX_MACHINES}.")
+    _check_names(cluster)
+    _check_network(cluster)
+    for pool in cluster.pools:
+        _check_pool(pool, cluster)
+    if cluster.join:
+        _check_join(cluster)
+    elif cluster.has_nodes:
+        _check_own_cluster(cluster)
+
+
+def refuse_fields(pool: PoolSpec, fields: Iterable[str], hint: str = "Remove it.") -> None:
+    """For a backend's `validate`: nothing declared is silently ignored."""
+    for name in fields:
+        if getattr(pool, name):
+            raise InvalidInput(f"{pool.path}.{name}", f"has no meaning on the {pool.backend} backend.", hint=hint)
+
+
+def _check_names(cluster: ClusterSpec) -> None:
+    pools: dict[Any, str] = {}
+    hosts: dict[Any, str] = {}
+    numbered = {f"{cluster.name}-{pool.name}": pool for pool in cluster.pools if not pool.hosts}
+    for pool in cluster.pools:
+        _claim(pools, pool.name, f"{pool.path}.name", f"two pools are named {pool.name}")
+        longest = cluster.machine_name(pool, max(2 * pool.count - 1, 0))
+        if not pool.hosts and len(longest) > 63:
+            raise InvalidInput(
+                f"{pool.path}.name", f"{longest} is over 63 characters.", hint="Shorten the cluster's or pool's name."
+            )
+        for host in pool.hosts:
+            field = f"{pool.path}.hosts"
+            _claim(hosts, host.name, field, f"two machines are named {host.name}")
+            place = (host.address.lower(), host.ssh.port or 22, host.ssh.proxy_jump)
+            _claim(hosts, place, field, f"two machines have the address {host.address}")
+            match = re.fullmatch(r"(.+)-[0-9]+", host.name)
+            if match and match[1] in numbered:
+                raise InvalidInput(
+                    field, f"{host.name} is also a name of pool {numbered[match[1]].name}.", hint="Rename the host."
+                )
+
+
+def _claim(taken: dict[Any, str], key: Any, field: str, problem: str) -> None:
+    if key in taken:
+        raise InvalidInput(field, f"{problem} (see {taken[key]}).", hint="Give each its own.")
+    taken[key] = field
+
+
+def _check_network(cluster: ClusterSpec) -> None:
+    network = cluster.network
+    for first, second in (("pod_cidr", "service_cidr"), ("pod_cidr", "node_cidr"), ("service_cidr", "node_cidr")):
+        one, other = getattr(network, first), getattr(network, second)
+        if other and one.overlaps(other):
+            raise InvalidInput(
+                f"network.{first}", f"{one} overlaps network.{second}, {other}.", hint="Use separate ranges."
+            )
+    if (network.cni == "manifests") != bool(network.manifests):
+        raise InvalidInput("network.manifests", "goes with cni: manifests.", hint="Give both or neither.")
+
+
+def _check_pool(pool: PoolSpec, cluster: ClusterSpec) -> None:
+    def refuse(field: str, problem: str, hint: str = "") -> InvalidInput:
+        return InvalidInput(f"{pool.path}.{field}", problem, hint=hint)
+
+    if pool.user_data and (pool.cloud_init or pool.makes_nodes):
+        raise refuse("user_data", "replaces our user data.", "Use it with bootstrap: none, or use cloud_init alone.")
+    if any(key.startswith(PREFIX) for key in pool.labels):
+        raise refuse("labels", f"keys under {PREFIX} are ours.", "Use another prefix.")
+    if len({(taint.key, taint.effect) for taint in pool.taints or ()}) < len(pool.taints or ()):
+        raise refuse("taints", "two have the same key and effect.")
+    if not pool.makes_nodes:
+        return
+    version = pool.kubernetes_version
+    if version is None:
+        raise InvalidInput("kubernetes_version", "is required.", hint='Give one as in "1.34.3", or bootstrap: none.')
+    field = "kubernetes_version" if version == cluster.kubernetes_version else f"{pool.path}.kubernetes_version"
+    if pool.bootstrap is Bootstrap.SCRIPTS:
+        if pool.scripts is None:
+            raise refuse("scripts.file", "is required with bootstrap: scripts.")
+    elif version < OLDEST_KUBEADM:
+        raise InvalidInput(field, f"{version} is too old.", hint=f"Use {OLDEST_KUBEADM} or later.")
+    if pool.packages.source == "files" and not pool.packages.directory:
+        raise refuse("packages.directory", "is required with source: files.")
+    if pool.bootstrap is Bootstrap.CLOUD_INIT:
+        if pool.is_control_plane:
+            raise refuse("bootstrap", "cloud_init is for workers: CA keys never enter user data.", "Use ssh.")
+        if pool.packages.directory:
+            raise refuse("packages.directory", "needs SSH, which bootstrap: cloud_init does not use.")
+    newest = cluster.kubernetes_version or version
+    if version != newest and pool.is_control_plane:
+        raise InvalidInput(field, f"a control plane must have the cluster's version, {newest}.")
+    if version > newest or newest.minor - version.minor > MAX_KUBELET_LAG:
+        raise InvalidInput(field, f"must be at most the cluster's {newest}, and within {MAX_KUBELET_LAG} minors of it.")
+    if pool.is_control_plane and not {"all", "NumCPU", "Mem"} & set(pool.kubeadm.ignore_preflight_errors):
+        hint = "Raise it, or list the check in kubeadm.ignore_preflight_errors."
+        if pool.cpus == 1:
+            raise refuse("cpus", "kubeadm wants 2 on a control plane (check NumCPU).", hint)
+        if pool.memory and pool.memory < 1700 * MIB:
+            raise refuse("memory", "kubeadm wants 1700MiB on a control plane (check Mem).", hint)
+
+
+def _check_join(cluster: ClusterSpec) -> None:
+    for pool in cluster.control_plane_pools:
+        raise InvalidInput(f"{pool.path}.role", "with join, only workers can be declared.", hint="Remove this pool.")
+    theirs: dict[str, object] = {"kube_vip": cluster.kube_vip, "kubeconfig": cluster.kubeconfig}
+    for name in ("cluster_configuration", "init_configuration", "kubelet_configuration", "kube_proxy_configuration"):
+        theirs[f"kubeadm.{name}"] = getattr(cluster.kubeadm, name) != getattr(Kubeadm(), name)
+    for name in ("pod_cidr", "service_cidr", "dns_domain", "manifests", "kube_proxy"):
+        theirs[f"network.{name}"] = getattr(cluster.network, name) != getattr(Network(), name)
+    for field in (field for field, given in theirs.items() if given):
+        raise InvalidInput(field, "belongs to the owner of the cluster that we join.", hint="Remove it.")
+
+
+def _check_own_cluster(cluster: ClusterSpec) -> None:
+    pools = cluster.control_plane_pools
+    if not sum(pool.count for pool in pools):
+        raise InvalidInput(
+            f"{pools[0].path}.count" if pools else "pools",
+            "a cluster needs a machine with role: control_plane.",
+            hint="Declare one, or use join, or bootstrap: none. To destroy the cluster, run teardown.",
+        )
+    if cluster.kubernetes_version is None:
+        raise InvalidInput("kubernetes_version", "is required.", hint="Give the cluster's version beside its name.")
+    if any(pool.bootstrap is Bootstrap.SCRIPTS for pool in pools) and sum(pool.count for pool in pools) > 1:
+        raise InvalidInput(f"{pools[0].path}.bootstrap", "setup scripts cannot join a second control plane.")
+    for key, ours in _OWN_KUBEADM_KEYS.items():
+        if key in cluster.kubeadm.cluster_configuration:
+            raise InvalidInput(f"kubeadm.cluster_configuration.{key}", "is set by us.", hint=f"Use {ours}.")
+    if "external" in (cluster.kubeadm.cluster_configuration.get("etcd") or {}):
+        raise InvalidInput("kubeadm.cluster_configuration.etcd.external", "only stacked etcd is supported.")
+    if not 8 <= cluster.network.pod_cidr.prefixlen <= 24:
+        raise InvalidInput("network.pod_cidr", "must be from /8 to /24, as each node takes a /24 of it.")
+    if not 12 <= cluster.network.service_cidr.prefixlen <= 28:
+        raise InvalidInput("network.service_cidr", "must be from /12 to /28.")

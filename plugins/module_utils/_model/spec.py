@@ -1,0 +1,185 @@
+"""A declaration once it is parsed: every pool has what it inherits from the cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from .fields import Choice, Document, Integer, ListOf, MapOf, Section, Text, setting
+from .phases import HOOKABLE, SKIPPABLE, Phase
+from .sections import (
+    Drain,
+    Health,
+    Hook,
+    Join,
+    Kubeadm,
+    KubeVip,
+    Limits,
+    Network,
+    NodeKubeadm,
+    Packages,
+    Proxy,
+    Registry,
+    Rollout,
+    Scripts,
+    Ssh,
+    Timeouts,
+)
+from .values import (
+    DNS_LABEL,
+    GIB,
+    HOST,
+    LABEL_KEY,
+    MIB,
+    Endpoint,
+    IpAddress,
+    KubernetesVersion,
+    LabelValue,
+    LocalPath,
+    ScriptText,
+    Size,
+    Taint,
+    TaintKind,
+    Version,
+)
+
+MAX_MACHINES = 5000
+
+
+class Role(StrEnum):
+    CONTROL_PLANE = "control_plane"
+    WORKER = "worker"
+
+
+class Bootstrap(StrEnum):
+    SSH = "ssh"
+    CLOUD_INIT = "cloud_init"
+    SCRIPTS = "scripts"
+    NONE = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    name: str = setting(DNS_LABEL, "The name of the machine and of its Node.")
+    address: str = setting(HOST, "Where SSH reaches it, or an alias of ~/.ssh/config; its name by default.", "")
+    node_ip: str = setting(IpAddress(), "The address that other nodes reach it at; detected by default.", "")
+    ssh: Ssh = setting(Section(Ssh), "How to log in to this host.", Ssh())
+    settings: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inherited:
+    """What the cluster sets for all its pools, and a pool for itself."""
+
+    backend: str = setting(Text(), "qemu, ssh, kubevirt, multipass, metal, or namespace.collection.name.", "qemu")
+    kubernetes_version: Version | None = setting(KubernetesVersion(), 'In quotes, as in "1.34.3".', None)
+    bootstrap: Bootstrap = setting(Choice(*Bootstrap), "How a machine becomes a node.", Bootstrap.SSH)
+    ssh: Ssh = setting(Section(Ssh), "How to log in to machines.", Ssh())
+    packages: Packages = setting(Section(Packages), "Where Kubernetes comes from.", Packages())
+    scripts: Scripts | None = setting(Section(Scripts), "The machine setup file of bootstrap: scripts.", None)
+    rollout: Rollout = setting(Section(Rollout), "How upgrades and replacements proceed.", Rollout())
+    remediation: str = setting(
+        Choice("none", "restart", "replace"), "How far repairs go; restart for metal and ssh, else replace.", ""
+    )
+    skip_phases: tuple[Phase, ...] = setting(ListOf(Choice(*SKIPPABLE)), "Phases to leave out.", ())
+    hooks: Mapping[Phase, Hook] = setting(MapOf(Section(Hook), Choice(*HOOKABLE)), "Scripts around phases.", {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolSpec(Inherited):
+    """`settings` are those of its backend. `path` is where the user wrote it, for error messages."""
+
+    name: str = setting(DNS_LABEL, "Machines are named CLUSTER-POOL-NUMBER.")
+    role: Role = setting(Choice(*Role), "What its nodes are.", Role.WORKER)
+    count: int = setting(Integer(0, MAX_MACHINES), "The number of machines.", 1)
+    hosts: tuple[Host, ...] = setting(ListOf(Section(Host)), "The machines of an ssh pool.", ())
+    hosts_from: str = setting(Text(), "An inventory group that lists the machines of an ssh pool.", "")
+    cpus: int | None = setting(Integer(1, 1024), "Virtual processors of each machine.", None)
+    memory: int | None = setting(Size(128 * MIB), "Memory of each machine, as in 4GiB.", None)
+    disk: int | None = setting(Size(GIB // 2), "Size of each machine's disk, as in 30GiB.", None)
+    image: str = setting(Text(), "What machines boot; see the backend's page.", "")
+    image_checksum: str = setting(
+        Text(r"sha256:[0-9a-fA-F]{64}|sha512:[0-9a-fA-F]{128}", "sha256:HEX or sha512:HEX"), "For an image URL.", ""
+    )
+    labels: Mapping[str, str] = setting(MapOf(LabelValue(), LABEL_KEY), "Labels of its Nodes.", {})
+    taints: tuple[Taint, ...] | None = setting(
+        ListOf(TaintKind()), "Taints of its Nodes; [] lets pods run on control planes.", None
+    )
+    cloud_init: Mapping[str, Any] = setting(Document(), "Cloud-config that is merged with ours.", {})
+    user_data: str = setting(ScriptText(), "User data that is used in place of ours, with bootstrap: none.", "")
+    kubeadm: NodeKubeadm = setting(Section(NodeKubeadm), "Added to the cluster's kubeadm settings.", NodeKubeadm())
+    settings: Any = None
+    path: str = field(default="", compare=False)
+
+    @property
+    def is_control_plane(self) -> bool:
+        return self.role is Role.CONTROL_PLANE and self.makes_nodes
+
+    @property
+    def makes_nodes(self) -> bool:
+        return self.bootstrap is not Bootstrap.NONE
+
+    @cached_property
+    def hosts_by_name(self) -> Mapping[str, Host]:
+        return {host.name: host for host in self.hosts}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSpec(Inherited):
+    """`backend_settings` holds the keys that were written for each backend at the cluster's level."""
+
+    name: str = setting(DNS_LABEL, "The cluster's name.")
+    pools: tuple[PoolSpec, ...] = setting(ListOf(Section(PoolSpec)), "A list of pools of machines.")
+    api_endpoint: str = setting(Endpoint(), "Your load balancer or DNS name in front of the control planes.", "")
+    kube_vip: KubeVip | None = setting(Section(KubeVip), "A virtual address that control planes share.", None)
+    network: Network = setting(Section(Network), "Address ranges and the pod network.", Network())
+    join: Join | None = setting(Section(Join), "Somebody else's cluster, which our workers join.", None)
+    kubeconfig: str = setting(LocalPath(), "Where to write the administrator's kubeconfig.", "")
+    kubeadm: Kubeadm = setting(Section(Kubeadm), "Your own kubeadm configuration and patches.", Kubeadm())
+    cloud_provider: str = setting(Choice("none", "external"), "external, to run beside a cloud controller.", "none")
+    proxy: Proxy | None = setting(Section(Proxy), "An HTTP proxy for packages and images.", None)
+    registries: Mapping[str, Registry] = setting(
+        MapOf(Section(Registry), Text(r"[a-z0-9_][a-z0-9.-]*(?::[0-9]{1,5})?", "a registry's host[:port]")),
+        "Mirrors and logins, by the registry's host.",
+        {},
+    )
+    trusted_cas: tuple[str, ...] = setting(ListOf(ScriptText()), "CA certificates: PEM text, or paths of files.", ())
+    limits: Limits = setting(Section(Limits), "Bounds on what one run does.", Limits())
+    timeouts: Timeouts = setting(Section(Timeouts), "Deadlines, in seconds or as in 10m.", Timeouts())
+    drain: Drain = setting(Section(Drain), "How nodes are drained.", Drain())
+    health: Health = setting(Section(Health), "When a machine is unhealthy.", Health())
+    backend_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @property
+    def has_nodes(self) -> bool:
+        return self.join is not None or any(pool.makes_nodes for pool in self.pools)
+
+    @property
+    def control_plane_pools(self) -> tuple[PoolSpec, ...]:
+        return tuple(pool for pool in self.pools if pool.is_control_plane)
+
+    def pool(self, name: str) -> PoolSpec | None:
+        return next((pool for pool in self.pools if pool.name == name), None)
+
+    def machine_name(self, pool: PoolSpec, number: int) -> str:
+        return f"{self.name}-{pool.name}-{number}"
+
+
+@dataclass(frozen=True)
+class MachineSpec:
+    """One machine as declared. `host` is set for a machine that the user already has."""
+
+    name: str
+    pool: PoolSpec
+    host: Host | None = None
+
+    @property
+    def ssh(self) -> Ssh:
+        return (self.host or self.pool).ssh
+
+    @property
+    def settings(self) -> Any:
+        return (self.host or self.pool).settings

@@ -1,0 +1,231 @@
+"""Kinds of values with a meaning of their own: names, sizes, durations, versions, addresses, taints."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._errors import InvalidInput
+from .fields import Choice, Integer, Kind, Section, Text, describe, setting
+
+MIB = 1024**2
+GIB = 1024**3
+
+_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+_HOST = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}"
+
+DNS_LABEL = Text(
+    _LABEL, "a DNS label: at most 63 lower-case letters, digits and '-', with a letter or digit at each end"
+)
+DNS_NAME = Text(rf"{_LABEL}(?:\.{_LABEL}){{0,20}}", "a lower-case DNS name")
+HOST = Text(rf"{_HOST}|[0-9A-Fa-f:]{{2,39}}", "a host name or an IP address")
+USER = Text(r"[A-Za-z0-9_][A-Za-z0-9._@-]{0,63}", "a user name")
+URL = Text(r"https?://[^\s\"'\\@]+", "an http or https URL without a user name or password")
+LABEL_KEY = Text(rf"(?:{_LABEL}(?:\.{_LABEL}){{0,20}}/)?{_LABEL_VALUE}", "a Kubernetes label key, such as a.example/b")
+
+
+class LabelValue(Kind):
+    _text = Text(f"(?:{_LABEL_VALUE})?", "a Kubernetes label value: at most 63 letters, digits, '-', '_' and '.'")
+
+    def parse(self, value: Any, path: str) -> str:
+        if isinstance(value, bool):
+            return str(value).lower()
+        return "" if value is None else self._text.parse(value, path)
+
+    def schema(self) -> dict[str, Any]:
+        return {**self._text.schema(), "type": ["string", "integer", "boolean", "null"]}
+
+
+class ScriptText(Kind):
+    """Text that a program on Linux reads, where a byte-order mark or a carriage return would break it."""
+
+    def parse(self, value: Any, path: str) -> str:
+        return Text().parse(value, path).removeprefix("\ufeff").replace("\r\n", "\n")
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string"}
+
+
+class LocalPath(Kind):
+    """A path on the controller, made absolute. Gives text."""
+
+    def parse(self, value: Any, path: str) -> str:
+        try:
+            return str(Path(Text().parse(value, path)).expanduser().absolute())
+        except RuntimeError as error:
+            raise InvalidInput(path, f"{describe(value)} names a home folder that does not exist.") from error
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string"}
+
+
+class Kubeconfig(Kind):
+    """A path, YAML text or a mapping."""
+
+    def parse(self, value: Any, path: str) -> str | Mapping[str, Any]:
+        return value if isinstance(value, Mapping) else Text().parse(value, path)
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": ["string", "object"]}
+
+
+@dataclass(frozen=True)
+class Size(Kind):
+    """Gives bytes. Every unit is a power of 1024, as for QEMU and Multipass."""
+
+    minimum: int = MIB
+    _pattern = r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([KMGTkmgt])[Ii]?[Bb]?"
+
+    def parse(self, value: Any, path: str) -> int:
+        match = re.fullmatch(self._pattern, str(value).strip())
+        if not match:
+            raise InvalidInput(path, f"{describe(value)} is not a size.", hint="Give a number and a unit, as in 4GiB.")
+        size = int(Decimal(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1))
+        if not self.minimum <= size <= 1024**5:
+            raise InvalidInput(path, f"must be from {format_size(self.minimum)} to 1024TiB, not {value}.")
+        return -(-size // MIB) * MIB
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string", "pattern": f"^{self._pattern}$"}
+
+
+def format_size(size: int) -> str:
+    return f"{size // GIB}GiB" if size % GIB == 0 else f"{size // MIB}MiB"
+
+
+class Duration(Kind):
+    """Gives seconds, from a number of them or a text such as 90s, 10m or 2h."""
+
+    _pattern = r"([0-9]{1,7}) ?([smh]?)"
+
+    def parse(self, value: Any, path: str) -> int:
+        match = re.fullmatch(self._pattern, str(value).strip().lower())
+        if not match:
+            raise InvalidInput(path, f"{describe(value)} is not a duration.", hint="Write it as 90s, 10m or 2h.")
+        return int(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": ["integer", "string"], "minimum": 0, "pattern": f"^{self._pattern}$"}
+
+
+class Share(NamedTuple):
+    """A number of machines, or a percentage of them rounded down."""
+
+    amount: int
+    percent: bool = False
+
+    def of(self, total: int) -> int:
+        return total * self.amount // 100 if self.percent else self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount}%" if self.percent else str(self.amount)
+
+
+class CountOrPercent(Kind):
+    def parse(self, value: Any, path: str) -> Share:
+        if isinstance(value, str) and value.strip().endswith("%"):
+            return Share(Integer(0, 100).parse(value.strip()[:-1], path), percent=True)
+        return Share(Integer().parse(value, path))
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+%?$"}
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+    patch: int
+
+    @classmethod
+    def find(cls, text: str) -> Version | None:
+        """From what a program reports, such as v1.34.3+build."""
+        match = re.match(r"v?([0-9]+)\.([0-9]+)\.([0-9]+)", text.strip())
+        return cls(int(match[1]), int(match[2]), int(match[3])) if match else None
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}"
+
+
+class KubernetesVersion(Kind):
+    _pattern = r"[vV]?1\.[0-9]{1,3}\.[0-9]{1,3}"
+
+    def parse(self, value: Any, path: str) -> Version:
+        hint = 'Give all three parts in quotes, as in "1.34.3".'
+        if isinstance(value, int | float):
+            raise InvalidInput(path, f"YAML read it as the number {value}.", hint=hint)
+        text = str(value).strip().lower()
+        version = Version.find(text) if re.fullmatch(self._pattern, text) else None
+        if version is None:
+            raise InvalidInput(path, f"{describe(value)} is not a Kubernetes version.", hint=hint)
+        return version
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string", "pattern": f"^{self._pattern}$"}
+
+
+class Cidr(Kind):
+    def parse(self, value: Any, path: str) -> ipaddress.IPv4Network:
+        try:
+            return ipaddress.IPv4Network(Text(r"[0-9.]+/[0-9]+", "an IPv4 range, as in 10.0.0.0/16").parse(value, path))
+        except ValueError as error:
+            raise InvalidInput(path, f"is not an IPv4 range: {error}.") from error
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string", "pattern": "^[0-9.]+/[0-9]+$"}
+
+
+class IpAddress(Kind):
+    def parse(self, value: Any, path: str) -> str:
+        try:
+            return str(ipaddress.IPv4Address(str(value).strip()))
+        except ValueError as error:
+            raise InvalidInput(path, f"{describe(value)} is not an IPv4 address.") from error
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string", "pattern": "^[0-9.]+$"}
+
+
+class Endpoint(Kind):
+    """Gives host:port; the port defaults to 6443."""
+
+    _text = Text(rf"(?:https://)?{_HOST}(?::[0-9]{{1,5}})?/?", "a host with an optional port, as in api.example:6443")
+
+    def parse(self, value: Any, path: str) -> str:
+        host, _, port = self._text.parse(value, path).removeprefix("https://").rstrip("/").partition(":")
+        return f"{host.lower()}:{Integer(1, 65535).parse(port or 6443, path)}"
+
+    def schema(self) -> dict[str, Any]:
+        return self._text.schema()
+
+
+@dataclass(frozen=True, order=True, kw_only=True)
+class Taint:
+    key: str = setting(LABEL_KEY, "The taint's key.")
+    value: str = setting(LabelValue(), "The taint's value.", "")
+    effect: str = setting(Choice("NoSchedule", "PreferNoSchedule", "NoExecute"), "Its effect.", "NoSchedule")
+
+    def manifest(self) -> dict[str, str]:
+        return {"key": self.key, "effect": self.effect, **({"value": self.value} if self.value else {})}
+
+    def __str__(self) -> str:
+        return f"{self.key}{f'={self.value}' if self.value else ''}:{self.effect}"
+
+
+class TaintKind(Kind):
+    """A mapping, or kubectl's key=value:Effect."""
+
+    def parse(self, value: Any, path: str) -> Taint:
+        if isinstance(value, str):
+            pair, _, effect = value.partition(":")
+            key, _, text = pair.partition("=")
+            value = {"key": key, "value": text, "effect": effect}
+        return Section(Taint).parse(value, path)
+
+    def schema(self) -> dict[str, Any]:
+        return {"anyOf": [{"type": "string"}, Section(Taint).schema()]}
