@@ -35,9 +35,8 @@ os._exit(0)
 """
 EXTRACT = """
 import os, sys
-from rattler.package_streaming import extract, extract_tar_bz2
-url, archive, folder = sys.argv[1:]
-(extract if url.endswith(".conda") else extract_tar_bz2)(archive, folder)
+from rattler.package_streaming import extract
+extract(*sys.argv[1:])
 os._exit(0)
 """
 
@@ -84,10 +83,12 @@ def _newest_packages(
 
 
 def _unpack(package: Package, folder: Path, progress: Progress) -> None:
-    archive = fetch(package.url, f"sha256:{package.sha256}", progress)
+    # rattler tells the format by the name.
+    archive = folder / Path(package.url).name
+    archive.symlink_to(fetch(package.url, f"sha256:{package.sha256}", progress))
     unpacked = folder / package.sha256
-    command: list[str | Path] = [sys.executable, "-c", EXTRACT, package.url, archive, unpacked]
-    run_program(command, subject=Path(package.url).name, what="the unpacking", timeout=600, progress=progress)
+    command: list[str | Path] = [sys.executable, "-c", EXTRACT, archive, unpacked]
+    run_program(command, subject=archive.name, what="the unpacking", timeout=600, progress=progress)
     for program in (unpacked / "bin").iterdir():
         program.replace(folder / program.name)
 

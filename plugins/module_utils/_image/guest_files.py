@@ -16,7 +16,6 @@ FINISHED = "machinist: the image is finished"
 
 # Cloud-init imports every listed module at each boot, so these are the ones in common use.
 CLOUD_INIT = {
-    "datasource_list": ["NoCloud", "ConfigDrive", "None"],
     "users": ["default"],
     "disable_root": True,
     "ssh_genkeytypes": ["ed25519"],
@@ -110,6 +109,7 @@ mount -t cgroup2 cgroup /sys/fs/cgroup
 ln -s /proc/self/fd /dev/fd
 mount -o ro /dev/vdb /mnt
 modprobe -a overlay vfat
+hostname localhost
 
 install_boot_loader() {{
     if [ -d /usr/lib/grub/i386-pc ]; then grub-install --target=i386-pc /dev/vda; fi
@@ -128,7 +128,7 @@ until [ -S /run/containerd/containerd.sock ]; do kill -0 $containerd; sleep 0.2;
 ctr() {{ command ctr --connect-timeout 5m -n k8s.io "$@"; }}
 for archive in /mnt/*.tar; do ctr images import "$archive"; done
 
-version=$(kubeadm version -o short)
+version=$(grep -Po '"kubernetes_version": "\\K[^"]+' /usr/share/machinist/image.json)
 pause=$(kubeadm config images list --kubernetes-version "$version" | grep /pause:)
 if [ "$pause" != {PAUSE_IMAGES[0]} ]; then
     ctr images tag --force {PAUSE_IMAGES[0]} "$pause"
@@ -144,13 +144,9 @@ wait $boot_loader
 
 cp -l /usr/lib/cni/* /opt/cni/bin/
 systemctl enable systemd-networkd.service kubelet.service
-rm {FINISH_PATH}
 /usr/lib/systemd/systemd-update-done
-sync
-# Marks the file system clean although this deleted script is still open.
-echo u > /proc/sysrq-trigger
-until grep -q '^[^ ]* / ext4 ro' /proc/mounts; do sleep 0.1; done
-echo "{FINISHED}"
+# Another shell takes over, because a deleted file that is still open keeps the file system from closing cleanly.
+exec sh -c 'rm {FINISH_PATH} && mount -o remount,ro / && echo {FINISHED}; echo o > /proc/sysrq-trigger; sleep 60'
 """
 
 
@@ -183,7 +179,7 @@ def node_files(bundle: Path, architecture: Architecture) -> Tree:
             "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no\n"
         ),
         "/etc/cloud/cloud.cfg": File(json.dumps(CLOUD_INIT, indent=2) + "\n"),
-        "/etc/cloud/cloud.cfg.d/90_dpkg.cfg": File("datasource_list: [NoCloud, ConfigDrive, None]\n"),
+        "/etc/cloud/cloud.cfg.d/90_datasources.cfg": File("datasource_list: [NoCloud, ConfigDrive, None]\n"),
         "/etc/containerd/config.toml": File(CONTAINERD),
         "/etc/modules-load.d/kubernetes.conf": File("overlay\nbr_netfilter\n"),
         "/etc/sysctl.d/90-kubernetes.conf": File("net.ipv4.ip_forward = 1\n"),
