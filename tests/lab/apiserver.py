@@ -181,6 +181,7 @@ class ApiServer:
         key = ec.generate_private_key(ec.SECP256R1())
         names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("kubernetes")]
         subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "kube-apiserver")])
+        certificate_file = self._write("server.crt", self._sign(subject, key, x509.SubjectAlternativeName(names)))
         key_file = self._write("server.key", _pem(key))
         self._spawn(
             "kube-apiserver",
@@ -190,7 +191,7 @@ class ApiServer:
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             f"--secure-port={self.port}",
-            f"--tls-cert-file={self._write('server.crt', self._sign(subject, key, x509.SubjectAlternativeName(names)))}",
+            f"--tls-cert-file={certificate_file}",
             f"--tls-private-key-file={key_file}",
             f"--client-ca-file={self._write('ca.crt', self.ca_pem)}",
             "--authorization-mode=Node,RBAC",

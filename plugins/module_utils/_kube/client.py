@@ -125,12 +125,17 @@ class KubeClient:
             raise
 
     def pages(
-        self, path: str, *, labels: Mapping[str, str] | None = None, fields: Mapping[str, str] | None = None
+        self,
+        path: str,
+        *,
+        labels: Mapping[str, str] | None = None,
+        fields: Mapping[str, str] | None = None,
+        timeout: float | None = None,
     ) -> Iterator[Json]:
         """Whole list objects, for the caller who needs their resourceVersion to start a watch."""
         query = {"limit": PAGE_SIZE, **selector_query(labels, fields)}
         while True:
-            page = self.request("GET", path, query=query)
+            page = self.request("GET", path, query=query, timeout=timeout)
             token = page.get("metadata", {}).get("continue")
             yield page
             if not token:
@@ -142,7 +147,8 @@ class KubeClient:
         self, path: str, *, labels: Mapping[str, str] | None = None, fields: Mapping[str, str] | None = None
     ) -> Iterator[Json]:
         for page in self.pages(path, labels=labels, fields=fields):
-            yield from page.pop("items", None) or ()
+            yield from page.get("items") or ()
+            del page
 
     def create(self, path: str, body: Mapping[str, Any]) -> Json:
         return self._write("POST", path, body, "application/json")
@@ -238,17 +244,18 @@ class KubeClient:
                 failure = self._failure(method, path, response.status, body, response.headers.get("Retry-After"))
             except (HTTPError, OSError) as error:
                 failure = self._unreachable(method, path, _cause(error))
-            elapsed = time.monotonic() - started
             if isinstance(failure, Denied) and renew and renew():
                 renew = None
-            elif isinstance(failure, Unreachable) and elapsed < 1 and (pause := next(pauses, None)):
-                time.sleep(pause)
-            elif (pause := _load_shedding_pause(failure, path)) and elapsed + pause <= min(
-                timeout, LOAD_SHEDDING_SECONDS
-            ):
-                time.sleep(pause)
+                continue
+            elapsed = time.monotonic() - started
+            if isinstance(failure, Unreachable):
+                # A quick failure may be one dead connection; after a slow one the caller decides.
+                pause = next(pauses, None) if elapsed < 1 else None
             else:
+                pause = _load_shedding_pause(failure, path)
+            if pause is None or elapsed + pause > min(timeout, LOAD_SHEDDING_SECONDS):
                 raise failure
+            time.sleep(pause)
 
     def _send(
         self, method: str, target: str, payload: bytes | None, content_type: str, timeout: float, stream: bool

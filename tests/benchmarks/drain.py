@@ -1,0 +1,129 @@
+"""Drains a node with node_drain, kubectl and kubernetes.core.k8s_drain, on a real API server.
+
+    python -m tests.benchmarks.drain [--peer-python PYTHON]
+
+The peers get a virtual environment in the cache, with the newest `ansible` that PYTHON can install. Both modules run
+under that one ansible-playbook, with the same libraries. The kubelet is a stand-in.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from ansible_collections.machinist.k8s.plugins.module_utils._folders import cache_folder
+from ansible_collections.machinist.k8s.plugins.module_utils._waiting import side_by_side
+
+from tests.benchmarks.timing import print_table, take_turns, timed
+from tests.lab import binaries
+from tests.lab.apiserver import ApiServer, eventually
+from tests.lab.kubelet import Kubelet
+
+COLLECTIONS = Path(__file__).parents[2] / ".collections"
+PODS = "/api/v1/namespaces/default/pods"
+OURS = "node_drain"
+TIMEOUT = 300
+
+
+def install_peers(python):
+    version = _output(python, "-c", "import sys; print(*sys.version_info[:2], sep='.')")
+    folder = cache_folder() / "benchmarks" / f"drain-peers-{version}"
+    if not (folder / ".complete").exists():
+        subprocess.run([python, "-m", "venv", "--clear", folder], check=True)
+        # Compiling every collection takes minutes; the warm-up compiles what is used.
+        pip = [folder / "bin/pip", "install", "--quiet", "--no-compile", "ansible", "kubernetes"]
+        subprocess.run(pip, check=True)
+        (folder / ".complete").touch()
+    return folder
+
+
+def _output(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+class Race:
+    def __init__(self, server, peers):
+        self._server = server
+        self._peers = peers
+        self._runs = itertools.count()
+
+    def measure(self, tool, pods):
+        """Seconds and requests for one drain of a fresh node."""
+        node = f"node-{next(self._runs)}"
+        client = self._server.client
+
+        def phases():
+            return [pod["status"]["phase"] for pod in client.list(PODS, fields={"spec.nodeName": node})]
+
+        with Kubelet(self._server, node, stop_seconds=1):
+            side_by_side(lambda number: client.create(PODS, _pod(node, number)), range(pods), limit=8)
+            eventually(lambda: phases() == ["Running"] * pods, "the pods to run")
+            seconds = tool(node, self._server.kubeconfig_for(node))
+            if phases():
+                raise RuntimeError(f"{tool.__name__} reported success and left {len(phases())} pods.")
+        return seconds, len(self._server.requests_of(node))
+
+    def node_drain(self, node, kubeconfig):
+        return self._play("machinist.k8s.node_drain", name=node, kubeconfig=str(kubeconfig), timeout=TIMEOUT)
+
+    def k8s_drain(self, node, kubeconfig):
+        # It waits only if given a timeout. Its default pause of 5 s between looks would flatter us.
+        options = {"wait_timeout": TIMEOUT, "wait_sleep": 1}
+        return self._play("kubernetes.core.k8s_drain", name=node, kubeconfig=str(kubeconfig), delete_options=options)
+
+    def kubectl(self, node, kubeconfig):
+        options = [f"--kubeconfig={kubeconfig}", f"--cache-dir={self._server.folder / 'kubectl'}"]
+        return timed([binaries.path("kubectl"), *options, "drain", node, f"--timeout={TIMEOUT}s"])
+
+    def _play(self, module, **options):
+        playbook = self._server.folder / "drain.yml"
+        playbook.write_text(json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": [{module: options}]}]))
+        environment = {**os.environ, "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS)}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        return timed([self._peers / "bin/ansible-playbook", playbook], env=environment, cwd=self._server.folder)
+
+
+def _pod(node, number):
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
+    return {
+        "metadata": {"name": f"{node}-{number}", "ownerReferences": [owner]},
+        "spec": {"nodeName": node, "containers": [{"name": "web", "image": "web"}]},
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peer-python", default=sys.executable, help="a newer Python gets a newer kubernetes.core")
+    parser.add_argument("--pods", type=int, default=110)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    peers = install_peers(arguments.peer_python)
+    manifest = next(peers.glob("lib/*/site-packages/ansible_collections/kubernetes/core/MANIFEST.json"))
+    core_version = json.loads(manifest.read_text())["collection_info"]["version"]
+
+    with tempfile.TemporaryDirectory() as folder, ApiServer(folder, controllers=["disruption"]) as server:
+        race = Race(server, peers)
+        tools = {
+            OURS: race.node_drain,
+            f"k8s_drain {core_version}": race.k8s_drain,
+            f"kubectl {binaries.KUBERNETES_VERSION}": race.kubectl,
+        }
+        for tool in tools.values():
+            race.measure(tool, pods=1)
+        contenders = {name: partial(race.measure, tool, arguments.pods) for name, tool in tools.items()}
+        results = take_turns(contenders, arguments.rounds)
+
+    ansible = _output(peers / "bin/python", "-c", "import ansible.release; print(ansible.release.__version__)")
+    print(f"{arguments.pods} pods that stop in 1 s, {arguments.rounds} rounds, ansible-core {ansible}")
+    seconds = {name: [seconds for seconds, _ in runs] for name, runs in results.items()}
+    requests = {name: max(requests for _, requests in runs) for name, runs in results.items()}
+    print_table(seconds, ours=OURS, columns={"requests": requests})
+
+
+if __name__ == "__main__":
+    main()
