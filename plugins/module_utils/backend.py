@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from ._backends.base import Backend, Context, NewMachine, SshRoute
+from ._backends.base import Backend, Context, NewMachine
 from ._errors import Denied, InvalidInput, MachinistError, Refused, TimedOut, Unreachable, require_library
 from ._model.fields import Boolean, Choice, Document, Integer, ListOf, MapOf, Section, Text, setting
 from ._model.machine import Address, Drift, Machine, Marks, Power, State
+from ._model.route import SshRoute
 from ._model.rules import refuse_fields
 from ._model.spec import ClusterSpec, MachineSpec, PoolSpec, Role
 from ._model.values import Duration, LocalPath, Size

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from .._errors import Refused
+from .._host.shell import Dialer
 from .._model.credentials import Credentials
 from .._model.machine import Drift, Machine, Marks, Power
+from .._model.route import SshRoute
 from .._model.spec import ClusterSpec, MachineSpec, PoolSpec
 from .._model.values import Version
 from .._progress import Progress
@@ -24,6 +25,7 @@ class Context:
     cluster: ClusterSpec
     credentials: Credentials
     progress: Progress
+    dialer: Dialer | None = None  # For a backend whose marks are read over SSH.
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,21 +36,6 @@ class NewMachine:
     marks: Marks
     user_data: str
     public_keys: Sequence[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class SshRoute:
-    """The way to a machine's SSH server.
-
-    direct: the address is on the controller or behind `open_socket`, so no jump host or SSH port setting applies.
-    open_socket: gives a connected socket in place of a TCP connection; `proxy_command` does the same for OpenSSH.
-    """
-
-    host: str
-    port: int = 22
-    direct: bool = False
-    open_socket: Callable[[], socket.socket] | None = None
-    proxy_command: str = ""
 
 
 class Backend(ABC, Generic[S]):
@@ -71,7 +58,7 @@ class Backend(ABC, Generic[S]):
         self.context = context
 
     @classmethod
-    def validate(cls, pool: PoolSpec, cluster: ClusterSpec) -> None:  # noqa: B027
+    def validate(cls, pool: PoolSpec, cluster: ClusterSpec) -> None:
         """Raise InvalidInput for what this backend cannot do or would ignore. Does no I/O."""
 
     @classmethod
@@ -91,7 +78,7 @@ class Backend(ABC, Generic[S]):
         """Read what is costly to read. It confirms an unconfirmed machine where it can; None if there is none."""
         return machine
 
-    def preflight(self, spec: MachineSpec) -> None:  # noqa: B027
+    def preflight(self, spec: MachineSpec) -> None:
         """Called once per pool before the first machine is created. Raise for what would stop `create`."""
 
     @abstractmethod
@@ -127,7 +114,7 @@ class Backend(ABC, Generic[S]):
         """Apply the drift that is `in_place`, restarting the machine if need be. It is left on."""
         raise Refused(f"The {self.name} backend cannot change {machine.name} in place.")
 
-    def remember_host_key(self, machine: Machine, host_key: str) -> None:  # noqa: B027
+    def remember_host_key(self, machine: Machine, host_key: str) -> None:
         """Pin the key of first contact, if there is a place for it, so that it comes back as `Machine.host_key`."""
 
     def evacuate(self, spec: MachineSpec, machine: Machine) -> None:
@@ -154,5 +141,5 @@ class Backend(ABC, Generic[S]):
         """What was made for the cluster as a whole, or for a machine that is gone, each in a few words."""
         return ()
 
-    def clean_up(self) -> None:  # noqa: B027
+    def clean_up(self) -> None:
         """Remove the leftovers. Called when the cluster has no machine here."""
