@@ -7,11 +7,13 @@ import json
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
 from .._errors import Denied, MachinistError, Unreachable
+from .endpoint import Endpoint
 from .selectors import selector_query
 
 Json = dict[str, Any]
@@ -57,26 +59,19 @@ def segment(name: str) -> str:
 
 
 class KubeClient:
-    """All traffic goes through `request` and `watch`.
+    """All traffic goes through `request` and `watch`."""
 
-    `renew` is called after a 401, and says whether it got credentials that are worth another try.
-    """
-
-    def __init__(
-        self,
-        configuration: Any,
-        *,
-        namespace: str = "default",
-        headers: Sequence[tuple[str, str]] = (),
-        renew: Callable[[], bool] | None = None,
-    ) -> None:
-        self.configuration = configuration
+    def __init__(self, endpoint: Endpoint, *, namespace: str = "default") -> None:
+        self.endpoint = endpoint
         self.namespace = namespace
-        self._headers = headers
-        self._renew = renew
         self._lock = threading.Lock()
         self._pools: dict[str | None, Any] = {}
         self._streams: set[Any] = set()
+
+    @cached_property
+    def configuration(self) -> Any:
+        """A copy of our settings for the kubernetes library, which can open WebSockets."""
+        return self.endpoint.configuration()
 
     def __enter__(self) -> Self:
         return self
@@ -233,7 +228,7 @@ class KubeClient:
         target = f"{path}?{urlencode(query, doseq=True)}" if query else path
         started = time.monotonic()
         pauses = iter(READ_RETRY_PAUSES if method == "GET" else ())
-        renew = self._renew
+        renew = self.endpoint.renew
         while True:
             failure: MachinistError
             try:
@@ -244,7 +239,8 @@ class KubeClient:
                 failure = self._failure(method, path, response.status, body, response.headers.get("Retry-After"))
             except (HTTPError, OSError) as error:
                 failure = self._unreachable(method, path, _cause(error))
-            if isinstance(failure, Denied) and renew and renew():
+            if isinstance(failure, Denied) and renew:
+                renew()
                 renew = None
                 continue
             elapsed = time.monotonic() - started
@@ -260,26 +256,25 @@ class KubeClient:
     def _send(
         self, method: str, target: str, payload: bytes | None, content_type: str, timeout: float, stream: bool
     ) -> Any:
-        from kubernetes.client.rest import RESTClientObject
         from urllib3 import Timeout
         from urllib3._collections import HTTPHeaderDict
 
-        headers = HTTPHeaderDict([("Accept", "application/json"), ("User-Agent", "machinist.k8s"), *self._headers])
+        identity = self.endpoint.identity()
+        headers = HTTPHeaderDict(
+            [("Accept", "application/json"), ("User-Agent", "machinist.k8s"), *self.endpoint.headers]
+        )
         if payload is not None:
             headers["Content-Type"] = content_type
+        if identity.authorization:
+            headers["Authorization"] = identity.authorization
         with self._lock:
-            # This may refresh a token or a certificate, which one thread should do for all.
-            for setting in self.configuration.auth_settings().values():
-                if setting["value"]:
-                    headers["Authorization"] = setting["value"].strip()
-            certificate = self.configuration.cert_file
-            if certificate not in self._pools:
-                self._pools[certificate] = RESTClientObject(self.configuration).pool_manager
-            pool = self._pools[certificate]
+            if identity.cert_file not in self._pools:
+                self._pools[identity.cert_file] = self.endpoint.connection_pool(identity)
+            pool = self._pools[identity.cert_file]
         try:
             return pool.request(
                 method,
-                self.configuration.host + target,
+                self.endpoint.url + target,
                 body=payload,
                 headers=headers,
                 timeout=Timeout(connect=min(timeout, CONNECT_SECONDS), read=timeout),
@@ -294,7 +289,7 @@ class KubeClient:
     def _failure(self, method: str, path: str, status: int, body: Json, retry_after: str | None) -> MachinistError:
         if status == 401:
             return Denied(
-                f"The Kubernetes API at {self.configuration.host} rejected the credentials.",
+                f"The Kubernetes API at {self.endpoint.url} rejected the credentials.",
                 hint="Check that they belong to this cluster and have not expired.",
             )
         if status in GATEWAY_STATUSES:
@@ -303,7 +298,7 @@ class KubeClient:
         return ApiError(status, body.get("reason", ""), body, action=f"{method} {path}", retry_after=pause)
 
     def _unreachable(self, method: str, path: str, cause: str) -> Unreachable:
-        host = self.configuration.host
+        host = self.endpoint.url
         return Unreachable(f"The Kubernetes API at {host} did not answer {method} {path}: {cause.rstrip('. ')}.")
 
 

@@ -17,16 +17,12 @@ from datetime import datetime
 from typing import Any
 
 from .._errors import Denied
+from .endpoint import Identity
 from .key_files import key_file
 
 PLUGIN_SECONDS = 120
 EXPIRY_MARGIN_SECONDS = 10
 CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data", "proxy-url")
-
-
-def set_token(configuration: Any, token: str) -> None:
-    # Versions of the library differ in which key they read.
-    configuration.api_key.update(dict.fromkeys(("authorization", "BearerToken"), f"Bearer {token}" if token else ""))
 
 
 class ExecPlugin:
@@ -43,28 +39,30 @@ class ExecPlugin:
         self._environment["KUBERNETES_EXEC_INFO"] = json.dumps(
             {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
         )
+        self._identity = Identity()
         self._expiry = 0.0
         self._lock = threading.Lock()
 
-    def expire(self) -> bool:
+    def expire(self) -> None:
         self._expiry = 0.0
-        return True
 
-    def refresh(self, configuration: Any) -> None:
+    def identity(self) -> Identity:
         with self._lock:
-            if time.time() < self._expiry - EXPIRY_MARGIN_SECONDS:
-                return
-            output = self._run()
-            try:
-                status = json.loads(output)["status"]
-                if status.get("clientCertificateData") or not status.get("token"):
-                    configuration.key_file = key_file(status["clientKeyData"].encode())
-                    configuration.cert_file = key_file(status["clientCertificateData"].encode())
-                set_token(configuration, status.get("token", ""))
-                expiry = status.get("expirationTimestamp")
-                self._expiry = datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
-            except (ValueError, KeyError, TypeError, AttributeError):
-                raise self._failure("printed no ExecCredential with a token or a certificate") from None
+            if time.time() >= self._expiry - EXPIRY_MARGIN_SECONDS:
+                self._identity, self._expiry = self._read(self._run())
+            return self._identity
+
+    def _read(self, output: bytes) -> tuple[Identity, float]:
+        try:
+            status = json.loads(output)["status"]
+            files = []
+            if status.get("clientCertificateData") or not status.get("token"):
+                files = [key_file(status[key].encode()) for key in ("clientCertificateData", "clientKeyData")]
+            identity = Identity(f"Bearer {status['token']}" if status.get("token") else "", *files)
+            expiry = status.get("expirationTimestamp")
+            return identity, datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise self._failure("printed no ExecCredential with a token or a certificate") from None
 
     def _run(self) -> bytes:
         try:
