@@ -1,0 +1,129 @@
+"""Bash functions that the scripts of host preparation share."""
+
+from __future__ import annotations
+
+from .script import STATE
+
+PROXY_FILE = f"{STATE}/proxy.env"
+STAGED = f"{STATE}/staged"
+IMAGE_DESCRIPTION = "/usr/share/machinist/image.json"
+
+# A follow-up, such as a restart, is noted on disk before the change that calls for it. So a run that is killed between
+# the two leaves it to the next. A machine that is right needs only builtins here, which matters under emulation.
+BASICS = rf"""
+STATE={STATE} STAGED={STAGED} PROXY_FILE={PROXY_FILE} IMAGE_DESCRIPTION={IMAGE_DESCRIPTION}
+shopt -s nullglob
+[ -d $STATE/due ] || install -d -m 700 $STATE $STATE/due
+fail() {{ echo "$*" >&2; exit 1; }}
+has() {{ command -v "$1" > /dev/null; }}
+make_due() {{ : > "$STATE/due/$1"; }}
+is_due() {{ [ -e "$STATE/due/$1" ]; }}
+settle() {{ rm -f "$STATE/due/$1"; }}
+read_file() {{ content=; [ ! -f "$1" ] || IFS= read -r -d '' content < "$1" || true; }}
+set_file() {{ # PATH CONTENT MODE [FOLLOW_UP]; no content removes the file
+  local content
+  read_file "$1"
+  [ "$content" != "$2" ] || return 0
+  [ -z "${{4:-}}" ] || make_due "$4"
+  if [ -z "$2" ]; then rm -f "$1"; return; fi
+  mkdir -p "${{1%/*}}"
+  (umask 077; printf %s "$2" > "$1.machinist-new")
+  chmod "$3" "$1.machinist-new"
+  mv -f "$1.machinist-new" "$1"
+}}
+"""
+
+PACKAGE_MANAGER = r"""
+family=
+if has apt-get; then family=debian; elif has dnf; then family=redhat; fi
+with_proxy() ( if [ -f $PROXY_FILE ]; then set -a; . $PROXY_FILE; fi; "$@" )
+# These keep the packages' own scripts, and needrestart, from restarting services.
+unattended() { with_proxy env SYSTEMD_OFFLINE=1 NEEDRESTART_SUSPEND=1 DEBIAN_FRONTEND=noninteractive "$@" < /dev/null; }
+require_family() { [ -n "$family" ] || fail "This machine lacks $*, and has neither apt-get nor dnf."; }
+update_lists() {
+  local tries output
+  for ((tries = 0; tries < 60; tries++)); do
+    if output=$(unattended apt-get -q update 2>&1) || [[ $output != *"Could not get lock"* ]]; then break; fi
+    sleep 5
+  done
+  # A broken source of no concern to us is no reason to stop; the installation tells.
+  echo "$output"
+}
+install_packages() {
+  require_family "$@"
+  if [ $family = debian ]; then
+    if is_due packages; then unattended dpkg --force-confold --configure -a || true; fi
+    update_lists
+    make_due packages
+    unattended apt-get -qy -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold --no-install-recommends \
+      --fix-broken --allow-downgrades --allow-change-held-packages install "$@"
+  else
+    make_due packages
+    local ours=(/etc/yum.repos.d/machinist-*.repo)
+    unattended dnf -y ${ours:+"--enablerepo=machinist-*"} install "$@"
+  fi || fail "Could not install $*. Check the version, packages.repository, proxy and trusted_cas."
+  make_due units
+  settle packages
+}
+"""
+
+SERVICES = r"""
+reload_units() { if is_due units; then systemctl daemon-reload; settle units; fi; }
+enable_unit() { [ -L "/etc/systemd/system/multi-user.target.wants/$1" ] || systemctl -q enable "$1"; }
+"""
+
+# Pinned, because the kubelet deletes unused images from a full disk and these cannot be pulled again.
+IMPORT_IMAGES = r"""
+import_images() {
+  local archive name
+  for archive in $STAGED/images/*.tar; do
+    ctr --connect-timeout 2m -n k8s.io images import "$archive" ||
+      fail "containerd could not import ${archive##*/} of packages.directory."
+    if [ -f "$archive.names" ]; then
+      while read -r name; do
+        ctr -n k8s.io images label "$name" io.cri-containerd.pinned=pinned > /dev/null < /dev/null
+      done < "$archive.names"
+    fi
+    rm -f "$archive" "$archive.names"
+  done
+}
+"""
+
+# Sets `found` to a program's version, or to nothing. Starting one is slow, so the answer is kept while the file stays.
+VERSIONS = r"""
+described_version() {
+  local content pattern='"kubernetes_version": *"v?([0-9.]+)"'
+  read_file $IMAGE_DESCRIPTION
+  described=
+  if [[ $content =~ $pattern ]]; then described=${BASH_REMATCH[1]}; fi
+}
+ask_version() { # NAME PATH
+  local answer
+  case $1 in
+    kubeadm) answer=$("$2" version -o short) ;;
+    kubelet) answer=$("$2" --version) ;;
+    kubectl) answer=$("$2" version --client) ;;
+  esac < /dev/null || true
+  found=
+  if [[ $answer =~ v([0-9]+\.[0-9]+\.[0-9]+) ]]; then found=${BASH_REMATCH[1]}; fi
+}
+identity_of() { stat -L -c '%i %s %y' "$1"; }
+find_version() { # NAME
+  local path identity content described
+  found=
+  hash -r
+  path=$(command -v "$1") || return 0
+  identity=$(identity_of "$path")
+  read_file "$STATE/versions/$1"
+  if [ "${content%=*}" = "$identity" ]; then found=${content##*=}; return; fi
+  described_version
+  # A node image gives its programs and its description one date.
+  if [ -n "$described" ] && ! [ "$path" -nt $IMAGE_DESCRIPTION ] && ! [ "$path" -ot $IMAGE_DESCRIPTION ]; then
+    found=$described
+    [ -d $STAGED ] || return 0
+  else
+    ask_version "$1" "$path"
+  fi
+  [ -z "$found" ] || set_file "$STATE/versions/$1" "$identity=$found" 600
+}
+"""

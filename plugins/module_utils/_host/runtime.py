@@ -1,0 +1,218 @@
+"""The phase `runtime`: containerd's configuration, registry mirrors and logins."""
+
+from __future__ import annotations
+
+import json
+from urllib.parse import urlsplit
+
+from .._errors import InvalidInput
+from .._image.bundle import PAUSE_IMAGES
+from .._model.credentials import Credentials
+from .._model.sections import Registry
+from .._model.spec import ClusterSpec
+from .._model.values import Version
+from .preparation import BASICS, IMPORT_IMAGES, SERVICES
+from .script import Script
+
+MARK = "# Written by machinist.k8s; changes here are lost."
+_DOCKER_HUB = "registry-1.docker.io"
+
+# Prints config.toml with EDITS made and without our logins. An edit is a line "MODE TABLE KEY VALUE", where the mode
+# is set, default (only if absent) or replace (only if present and not empty). Imports are no way out: in containerd 1
+# an imported file replaces a plugin's whole table. Plain POSIX, for mawk.
+_EDITOR = r"""
+function plain(text) { gsub(/["' \t\r]/, "", text); return text }
+function add_missing(table,    i) {
+  for (i = 1; i <= count; i++)
+    if (tables[i] == table && !seen[i] && modes[i] != "replace") { print "  " keys[i] " = " values[i]; seen[i] = 1 }
+}
+BEGIN {
+  count = split(ENVIRON["EDITS"], edits, "\n")
+  for (i = 1; i <= count; i++) {
+    split(edits[i], part, " ")
+    modes[i] = part[1]; keys[i] = part[3]; values[i] = part[4]
+    headers[i] = "[" part[2] "]"; tables[i] = plain(headers[i])
+  }
+}
+$0 == "# machinist.k8s: logins" { ours = 1 }
+ours { ours = $0 != "# machinist.k8s: end"; next }
+{ bare = $0; sub(/#.*/, "", bare); bare = plain(bare) }
+table == "" && bare ~ /^disabled_plugins=/ { disabling = 1 }
+disabling {
+  disabling = bare !~ /\]/
+  gsub(/["'](cri|io\.containerd\.(grpc\.v1\.cri|cri\.v1\.(runtime|images)))["'][ \t]*,?[ \t]*/, "")
+  print; next
+}
+bare ~ /^\[.*\]$/ { add_missing(table); table = bare; print; next }
+{
+  for (i = 1; i <= count; i++) {
+    if (tables[i] != table || index(bare, keys[i] "=") != 1) continue
+    seen[i] = 1
+    old = substr(bare, length(keys[i]) + 2)
+    if (old == plain(values[i]) || modes[i] == (old == "" ? "replace" : "default")) continue
+    match($0, /^[ \t]*/)
+    $0 = substr($0, 1, RLENGTH) keys[i] " = " values[i]
+  }
+  print
+}
+END {
+  add_missing(table)
+  for (j = 1; j <= count; j++)
+    if (!seen[j] && modes[j] != "replace") { print "\n" headers[j]; add_missing(tables[j]) }
+}
+"""
+
+_RUNTIME = r"""
+config=/etc/containerd/config.toml line=$'\n[ \t]*' quote=$'["\']' unquoted=$'[^"\'\n]'
+has containerd || fail "containerd is not installed. Install it, or do not skip the phase packages."
+read_file $config
+before=$content text=$content
+
+if [[ $'\n'$text =~ ${line}version\ *=\ *([0-9]+) ]]; then
+  format=${BASH_REMATCH[1]}
+elif [[ $'\n'$text =~ ${line}\[plugins\. ]]; then
+  format=1
+else
+  format=3
+  if [[ $(containerd --version) =~ \ v?1\.[0-9]+\.[0-9] ]]; then format=2; fi
+  text="version = $format"$'\n'$text
+fi
+[ "$format" != 1 ] || fail "$config has the format of version 1. Convert it to version 2 or later, or remove it."
+if [ "$format" = 2 ]; then
+  runtime='plugins."io.containerd.grpc.v1.cri"'
+  images=$runtime pause_key="$runtime sandbox_image" cni_mode=set
+else
+  runtime='plugins."io.containerd.cri.v1.runtime"' images='plugins."io.containerd.cri.v1.images"'
+  # The default is right, and bin_dir may not stand beside bin_dirs.
+  pause_key="$images.pinned_images sandbox" cni_mode=replace
+fi
+
+pause=
+if [ -z "$IMAGE_REPOSITORY" ] && [ -f $IMAGE_DESCRIPTION ]; then
+  for image in $BUNDLED_PAUSE_IMAGES; do
+    if [[ $text =~ ${line}sandbox(_image)?\ *=\ *$quote"$image"$quote ]]; then pause=$image; fi
+  done
+fi
+if [ -z "$pause" ]; then
+  read_file $STATE/pause-image
+  pause=${content##*=}
+  if [ "${content%=*}" != "$KUBERNETES $IMAGE_REPOSITORY" ]; then
+    pause=$(kubeadm config images list --kubernetes-version "$KUBERNETES" \
+      ${IMAGE_REPOSITORY:+--image-repository "$IMAGE_REPOSITORY"} | grep /pause:) ||
+      fail "kubeadm did not name the pause image of Kubernetes $KUBERNETES."
+    set_file $STATE/pause-image "$KUBERNETES $IMAGE_REPOSITORY=$pause" 600
+  fi
+fi
+
+edits="set $pause_key \"$pause\"
+$cni_mode $runtime.cni bin_dir \"/opt/cni/bin\"
+default $runtime.containerd.runtimes.runc runtime_type \"io.containerd.runc.v2\"
+set $runtime.containerd.runtimes.runc.options SystemdCgroup true"
+hosts=/etc/containerd/certs.d
+if [[ $text =~ ${line}config_path\ *=\ *$quote(/$unquoted*) ]]; then hosts=${BASH_REMATCH[1]%%:*}; fi
+if [ -n "$REGISTRIES" ]; then
+  if [[ $text =~ ${line}\[plugins[^]]*\.registry\.(mirrors\.|configs\.[^]]*\.tls) ]]; then
+    fail "$config has registry.mirrors or TLS settings, which containerd refuses beside hosts.toml files." \
+      "Move them to the declaration's registries."
+  fi
+  edits+=$'\n'"default $images.registry config_path \"$hosts\""
+fi
+text=$(printf %s "$text" | EDITS=$edits awk "$EDITOR_PROGRAM")$'\n'
+if [ -n "$LOGINS" ]; then
+  text+=$'# machinist.k8s: logins\n'${LOGINS//$'\n[registry.'/$'\n['$images.registry.}$'# machinist.k8s: end\n'
+fi
+
+if [ "${text%$'\n'}" != "${before%$'\n'}" ]; then
+  set_file $STATE/containerd.toml "$text" 600
+  if ! containerd --config $STATE/containerd.toml config dump > /dev/null; then
+    rm -f $STATE/containerd.toml
+    fail "containerd rejects $config with our settings, so it is unchanged." \
+      "Write its CRI settings as [tables], or add runtime to skip_phases."
+  fi
+  rm -f $STATE/containerd.toml
+  mode=644
+  if [ -n "$LOGINS" ]; then mode=600; elif [ -f $config ]; then mode=$(stat -L -c %a $config); fi
+  set_file $config "$text" $mode containerd
+fi
+
+# containerd reads these at every pull. A file of the user's is put aside for as long as we have one.
+for file in "$hosts"/*/hosts.toml; do
+  folder=${file%/*}
+  read_file "$file"
+  if [[ $content == "$MARK"* && " $REGISTRIES " != *" ${folder##*/} "* ]]; then
+    if [ -f "$file.before-machinist" ]; then mv -f "$file.before-machinist" "$file"; else rm -f "$file"; fi
+    rmdir --ignore-fail-on-non-empty "$folder"
+  fi
+done
+number=0
+for registry in $REGISTRIES; do
+  file=$hosts/$registry/hosts.toml variable=HOSTS_$((number++))
+  read_file "$file"
+  if [[ -n $content && $content != "$MARK"* ]]; then cp -p "$file" "$file.before-machinist"; fi
+  set_file "$file" "${!variable}" 644
+done
+
+reload_units
+enable_unit containerd.service
+action=start
+if is_due containerd; then action=restart; fi
+systemctl $action containerd.service || fail "containerd does not start: $(journalctl -u containerd -n 15 -o cat)"
+if is_due containerd; then settle containerd; fi
+import_images
+"""
+
+
+def runtime_script(cluster: ClusterSpec, credentials: Credentials, kubernetes: Version) -> Script:
+    """Edits config.toml in place, so the user's other settings stay."""
+    hosts = {
+        name: _hosts_file(name, registry)
+        for name, registry in sorted(cluster.registries.items())
+        if registry.mirrors or registry.insecure
+    }
+    variables = {
+        "KUBERNETES": str(kubernetes),
+        "IMAGE_REPOSITORY": str(cluster.kubeadm.cluster_configuration.get("imageRepository") or ""),
+        "BUNDLED_PAUSE_IMAGES": " ".join(PAUSE_IMAGES),
+        "EDITOR_PROGRAM": _EDITOR,
+        "MARK": MARK,
+        "LOGINS": _logins(cluster, credentials),
+        "REGISTRIES": " ".join(hosts),
+        **{f"HOSTS_{number}": text for number, text in enumerate(hosts.values())},
+    }
+    return Script("runtime", BASICS + SERVICES + IMPORT_IMAGES + _RUNTIME, variables)
+
+
+def _hosts_file(name: str, registry: Registry) -> str:
+    unverified = ["skip_verify = true"] if registry.insecure else []
+    lines = [MARK]
+    if name != "_default":
+        lines.append(f"server = {_string('https://' + _api_host(name))}")
+    lines += unverified
+    for mirror in dict.fromkeys(url.rstrip("/") for url in registry.mirrors):
+        lines += ["", f"[host.{_string(mirror)}]", 'capabilities = ["pull", "resolve"]', *unverified]
+        # Otherwise containerd appends /v2 to a path such as /v2/project.
+        if urlsplit(mirror).path.startswith("/v2/"):
+            lines.append("override_path = true")
+    return "\n".join(lines) + "\n"
+
+
+def _logins(cluster: ClusterSpec, credentials: Credentials) -> str:
+    """The script puts the plugin's name, which depends on containerd's version, before each table."""
+    tables = {}
+    for name, registry in sorted(cluster.registries.items()):
+        if not registry.username:
+            continue
+        password = credentials.registry_passwords.get(name)
+        if not password:
+            hint = f"Add {name} to credentials.registry_passwords or MACHINIST_REGISTRY_PASSWORDS."
+            raise InvalidInput(f"registries.{name}.username", "has no password.", hint=hint)
+        tables[_api_host(name)] = f"username = {_string(registry.username)}\npassword = {_string(password)}\n"
+    return "".join(f"\n[registry.configs.{_string(host)}.auth]\n{table}" for host, table in tables.items())
+
+
+def _api_host(name: str) -> str:
+    return _DOCKER_HUB if name == "docker.io" else name
+
+
+def _string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
