@@ -1,0 +1,112 @@
+"""The private keys to offer a server, in order."""
+
+from __future__ import annotations
+
+import copy
+import io
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import paramiko
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+from ..._errors import InvalidInput
+from ..shell import Login
+from . import keys
+from .endpoint import Endpoint
+
+Offer = tuple[str, paramiko.PKey]
+
+
+class Keyring:
+    """Opens each key once, as a passphrase is slow by design."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._opened: dict[tuple[bytes, str, str], paramiko.PKey | InvalidInput] = {}
+
+    def offers(self, login: Login, endpoint: Endpoint, *, is_jump: bool) -> Generator[Offer]:
+        """Each key with its origin. The agent stays connected until the generator is closed."""
+        with ExitStack() as stack:
+            seen = set()
+            for origin, key in self._candidates(login, endpoint, is_jump, stack):
+                identity = key.public_blob.key_blob if key.public_blob else key.asbytes()
+                if identity not in seen:
+                    seen.add(identity)
+                    yield origin, key
+
+    def _candidates(self, login: Login, endpoint: Endpoint, is_jump: bool, stack: ExitStack) -> Iterator[Offer]:
+        passphrase, text = login.credentials.ssh_key_passphrase, login.credentials.ssh_private_key
+        given = self._file(login.ssh.private_key_file, passphrase, stack) if login.ssh.private_key_file else []
+        if text:
+            given.append((keys.TEXT_FIELD, self._open(text.encode(), passphrase, keys.TEXT_FIELD)))
+        if is_jump:
+            yield from self._usable(endpoint.identity_files, passphrase, stack)
+        elif login.own_key_file:
+            yield from self._usable((login.own_key_file,), "", stack)
+        yield from given
+        if given and not is_jump:
+            return
+        yield from self._usable(endpoint.identity_files, passphrase, stack)
+        if not endpoint.identities_only:
+            yield from (("the agent", key) for key in _agent_keys(stack))
+        if not endpoint.identity_files:
+            yield from self._usable(keys.DEFAULT_FILES, passphrase, stack)
+
+    def _usable(self, paths: tuple[str, ...], passphrase: str, stack: ExitStack) -> Iterator[Offer]:
+        for path in paths:
+            with suppress(InvalidInput):
+                yield from self._file(str(Path(path).expanduser()), passphrase, stack)
+
+    def _file(self, path: str, passphrase: str, stack: ExitStack) -> list[Offer]:
+        data = keys.read_key_file(path)
+        try:
+            key = self._open(data, passphrase, keys.FILE_FIELD)
+        except InvalidInput as problem:
+            # The agent may hold a key that we cannot open, or that the file names by its public half.
+            with suppress(InvalidInput):
+                line = data.decode(errors="replace") if b"PRIVATE KEY" not in data else keys.public_key_of(path)
+                if held := [each for each in _agent_keys(stack) if line.startswith(keys.line_of(each.blob))]:
+                    return [(path, held[0])]
+            raise problem from None
+        with suppress(OSError, ValueError):
+            certified = copy.copy(key)
+            certified.load_certificate(Path(f"{path}-cert.pub").read_text(encoding="utf-8"))
+            return [(f"{path}-cert.pub", certified), (path, key)]
+        return [(path, key)]
+
+    def _open(self, data: bytes, passphrase: str, field: str) -> paramiko.PKey:
+        with self._lock:
+            if (data, passphrase, field) not in self._opened:
+                try:
+                    self._opened[data, passphrase, field] = _convert(
+                        keys.load_private_key(data, passphrase, field), field
+                    )
+                except InvalidInput as problem:
+                    self._opened[data, passphrase, field] = problem
+            opened = self._opened[data, passphrase, field]
+        if isinstance(opened, InvalidInput):
+            raise opened
+        return opened
+
+
+def _convert(key: Any, field: str) -> paramiko.PKey:
+    if isinstance(key, rsa.RSAPrivateKey):
+        return paramiko.RSAKey(key=key)
+    if isinstance(key, ec.EllipticCurvePrivateKey):
+        return paramiko.ECDSAKey(vals=(key, key.public_key()))
+    if isinstance(key, ed25519.Ed25519PrivateKey):
+        return paramiko.Ed25519Key(file_obj=io.StringIO(keys.openssh_text(key)))
+    raise InvalidInput(field, "is not an ed25519, ECDSA or RSA key.")
+
+
+def _agent_keys(stack: ExitStack) -> tuple[paramiko.AgentKey, ...]:
+    """A connection of its own for each login, as paramiko's agent client is not thread-safe."""
+    agent = keys.open_agent()
+    if agent is None:
+        return ()
+    stack.callback(agent.close)
+    return agent.get_keys()

@@ -1,0 +1,126 @@
+"""The same logins for OpenSSH's client, which Ansible and kubectl use. A pinned key needs OpenSSH 8.5 or later."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shlex
+from typing import Any
+
+from ..shell import Login
+from .endpoint import Endpoint, resolve
+from .host_keys import Pinned, rule_for
+from .keys import parse_public_key
+
+TUNNEL_IDLE_SECONDS = 600
+
+_EXEC_API = "client.authentication.k8s.io/v1"
+_PINNED_ALIAS = "machinist-pinned"
+# $1 names the tunnel; the rest is for ssh. Of callers that start at once, one gets the port and the others find its
+# control socket. The credential expires before an idle tunnel ends, so that a long-lived client comes back here.
+_TUNNEL = """\
+status=$MACHINIST_CREDENTIAL
+unset MACHINIST_CREDENTIAL
+folder=${XDG_RUNTIME_DIR:-/tmp}/machinist-$(id -u)
+mkdir -m 700 "$folder" 2>/dev/null
+[ -O "$folder" ] && [ ! -L "$folder" ] || { echo "$folder is not a folder of yours." >&2; exit 1; }
+control=$folder/$1
+shift
+tries=0
+until ssh -S "$control" -O check "$@" 2>/dev/null; do
+  [ $tries -lt 3 ] || { echo "The SSH tunnel to the Kubernetes API did not open: $problem" >&2; exit 1; }
+  tries=$((tries + 1))
+  problem=$(ssh -S "$control" "$@" true 2>&1 >/dev/null </dev/null) || sleep 1
+done
+end=$(($(date +%s) + 60))
+end=$(date -u -d "@$end" +%FT%TZ 2>/dev/null || date -u -r "$end" +%FT%TZ)
+printf '{"apiVersion": "API", "kind": "ExecCredential", "status": {"expirationTimestamp": "%s", %s}\\n' \\
+  "$end" "${status#?}"
+""".replace('"API"', json.dumps(_EXEC_API))
+
+
+def destination(login: Login) -> tuple[str, str, int]:
+    """User, host and port. The host is the name as the user wrote it, so that their SSH configuration applies."""
+    endpoint = resolve(login)
+    return endpoint.user, endpoint.alias, endpoint.port
+
+
+def arguments(login: Login) -> list[str]:
+    """Options that reach `destination`. Passwords and a key given as text cannot be passed on."""
+    return _machine_options(login, resolve(login), [])
+
+
+def tunnel_user(
+    login: Login, local_port: int, certificate_pem: str, key_pem: str, *, remote_port: int = 6443
+) -> dict[str, Any]:
+    """A kubeconfig's `user` for the server https://127.0.0.1:local_port, which opens the tunnel when it is needed."""
+    endpoint = resolve(login)
+    unattended = _options(BatchMode="yes", ConnectTimeout=60, ServerAliveInterval=15, ServerAliveCountMax=6)
+    words = [
+        *_options(ControlMaster="auto", ControlPersist=TUNNEL_IDLE_SECONDS, ExitOnForwardFailure="yes"),
+        *_options(RemoteCommand="none", RequestTTY="no"),
+        *_machine_options(login, endpoint, unattended),
+        *("-L", f"127.0.0.1:{local_port}:127.0.0.1:{remote_port}"),
+        *_destination_words(endpoint),
+    ]
+    name = hashlib.sha256(json.dumps(words).encode()).hexdigest()[:12]
+    credential = json.dumps({"clientCertificateData": certificate_pem, "clientKeyData": key_pem})
+    return {
+        "exec": {
+            "apiVersion": _EXEC_API,
+            "command": "sh",
+            "args": ["-c", _TUNNEL, "machinist-tunnel", name, *words],
+            "env": [{"name": "MACHINIST_CREDENTIAL", "value": credential}],
+            "interactiveMode": "Never",
+        }
+    }
+
+
+def _machine_options(login: Login, endpoint: Endpoint, common: list[str]) -> list[str]:
+    rule = rule_for(login, endpoint)
+    words = _pinned(rule.key) if isinstance(rule, Pinned) else _known_hosts(login, endpoint)
+    if login.own_key_file:
+        words += _options(IdentityFile=_path(login.own_key_file))
+    return words + _way_to(login, endpoint, common)
+
+
+def _way_to(login: Login, endpoint: Endpoint, common: list[str]) -> list[str]:
+    words = ["-F", endpoint.config_file or os.devnull, *common]
+    if login.ssh.private_key_file:
+        words += _options(IdentityFile=_path(login.ssh.private_key_file))
+    if jump := endpoint.jump:
+        # Not ProxyJump, which would keep our key and known_hosts settings from the jump host.
+        command = ["ssh", *_known_hosts(login, jump), *_way_to(login, jump, common)]
+        command += [*_options(PreferredAuthentications="publickey"), "-W", f"[{endpoint.host}]:{endpoint.port}"]
+        return words + _options(ProxyCommand=shlex.join(command + _destination_words(jump)).replace("%", "%%"))
+    return words + (_options(ProxyCommand=endpoint.proxy_command) if endpoint.proxy_command else [])
+
+
+def _pinned(key: str) -> list[str]:
+    words = _options(UserKnownHostsFile=os.devnull, GlobalKnownHostsFile=os.devnull, LogLevel="ERROR")
+    if not key:
+        return words + _options(StrictHostKeyChecking="no")
+    command = f"/bin/echo {_PINNED_ALIAS} {parse_public_key(key, 'The recorded host key')}"
+    return words + _options(
+        StrictHostKeyChecking="yes", CheckHostIP="no", HostKeyAlias=_PINNED_ALIAS, KnownHostsCommand=command
+    )
+
+
+def _known_hosts(login: Login, endpoint: Endpoint) -> list[str]:
+    return _options(
+        StrictHostKeyChecking="accept-new" if login.ssh.host_key_checking == "accept_new" else "yes",
+        UserKnownHostsFile=" ".join(map(_path, endpoint.known_hosts_files)),
+    )
+
+
+def _destination_words(endpoint: Endpoint) -> list[str]:
+    return ["-l", endpoint.user, "-p", str(endpoint.port), "--", endpoint.alias]
+
+
+def _options(**settings: str | int) -> list[str]:
+    return [word for name, value in settings.items() for word in ("-o", f"{name}={value}")]
+
+
+def _path(path: str) -> str:
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
