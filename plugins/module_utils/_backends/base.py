@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from .._errors import Refused
 from .._host.shell import Dialer
 from .._model.credentials import Credentials
-from .._model.machine import Drift, Machine, Marks, Power
+from .._model.machine import Drift, Machine, Marks, Power, State
 from .._model.route import SshRoute
 from .._model.spec import ClusterSpec, MachineSpec, PoolSpec
 from .._model.values import Version
@@ -66,6 +66,11 @@ class Backend(ABC, Generic[S]):
         """Names the place that one listing covers, such as a namespace. Stored on Nodes, so it holds no secret."""
         return ""
 
+    @classmethod
+    def normalize_provider_id(cls, provider_id: str) -> str:
+        """Two provider IDs name the same machine if this makes them equal. It may be given another backend's."""
+        return provider_id
+
     @abstractmethod
     def machines(self) -> Sequence[Machine]:
         """The cluster's machines, and strangers whose names could clash with ours, in few requests."""
@@ -73,6 +78,10 @@ class Backend(ABC, Generic[S]):
     def find(self, name: str) -> Machine | None:
         """One machine as `machines` would give it. Override it where that is cheaper."""
         return next((machine for machine in self.machines() if machine.name == name), None)
+
+    def unread(self, spec: MachineSpec) -> Machine:
+        """With `takes_hosts`: a given host before `inspect` has looked at it."""
+        return Machine(name=spec.name, marks=None, state=State.UNKNOWN, confirmed=False)
 
     def inspect(self, spec: MachineSpec, machine: Machine) -> Machine | None:
         """Read what is costly to read. It confirms an unconfirmed machine where it can; None if there is none."""
@@ -102,7 +111,7 @@ class Backend(ABC, Generic[S]):
 
     @classmethod
     def built_from(cls, spec: MachineSpec) -> Mapping[str, Any]:
-        """Declared values that only a new machine can change, by field. The image and user data are always among them."""
+        """Declared values that only a new machine can change, by field, besides the image and user data."""
         return {}
 
     @classmethod

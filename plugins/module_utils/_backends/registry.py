@@ -74,6 +74,27 @@ def _ssh() -> BackendType:
     return SshBackend
 
 
+def _multipass() -> BackendType:
+    from .multipass.backend import MultipassBackend
+
+    return MultipassBackend
+
+
+def _kubevirt() -> BackendType:
+    from .kubevirt.backend import KubeVirtBackend
+
+    return KubeVirtBackend
+
+
+def _metal() -> BackendType:
+    from .metal.backend import MetalBackend
+
+    return MetalBackend
+
+
 REGISTRY = Registry()
 REGISTRY.add("qemu", _qemu)
 REGISTRY.add("ssh", _ssh)
+REGISTRY.add("kubevirt", _kubevirt)
+REGISTRY.add("multipass", _multipass)
+REGISTRY.add("metal", _metal)
