@@ -1,4 +1,4 @@
-"""Kubernetes and CoreDNS programs, from conda-forge or else from the Kubernetes project's releases."""
+"""Kubernetes and CoreDNS programs, from conda-forge or else from their projects' own releases."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from .programs import run_program
 
 MIRROR_VARIABLE = "MACHINIST_KUBERNETES_MIRROR"
 CHANNEL_VARIABLE = "MACHINIST_CONDA_CHANNEL"
+COREDNS_MIRROR_VARIABLE = "MACHINIST_COREDNS_MIRROR"
+COREDNS_RELEASE = "1.12.1"
 NODE_PROGRAMS = ("kubeadm", "kubelet", "kubectl")
 CONTAINER_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
 KUBERNETES_PACKAGES = ("kubernetes-client", "kubernetes-node", "kubernetes-server")
@@ -52,15 +55,14 @@ def gather_programs(version: str, architecture: Architecture, folder: Path, prog
     """Put every program into `folder`, and return the version of CoreDNS."""
     specs = [*(f"{name} =={version}" for name in KUBERNETES_PACKAGES), "coredns"]
     packages = _newest_packages(specs, architecture, folder, progress)
-    if "coredns" not in packages:
-        raise MachinistError(
-            f"The conda channel has no coredns for {architecture.conda}.", hint="Give the pool an `image` instead."
-        )
     if all(name in packages for name in KUBERNETES_PACKAGES):
         for name in KUBERNETES_PACKAGES:
             _unpack(packages[name], folder, progress)
     else:
         _download_release(version, architecture, folder, progress)
+    if "coredns" not in packages:
+        _download_coredns(architecture, folder, progress)
+        return COREDNS_RELEASE
     _unpack(packages["coredns"], folder, progress)
     return packages["coredns"].version
 
@@ -98,11 +100,25 @@ def _download_release(version: str, architecture: Architecture, folder: Path, pr
     for name in (*NODE_PROGRAMS, *CONTAINER_PROGRAMS):
         url = f"{mirror}/release/v{version}/bin/linux/{architecture.debian}/{name}"
         try:
-            digest = fetch_text(f"{url}.sha256", progress).strip().partition(" ")[0]
+            checksum = _published_checksum(url, progress)
         except MachinistError as error:
             failure = Unreachable if isinstance(error, Unreachable) else MachinistError
             raise failure(
                 f"conda-forge has no Kubernetes {version}, and its official release was not found. {error}",
                 hint=f"Check the version, or name a mirror of dl.k8s.io in {MIRROR_VARIABLE}.",
             ) from error
-        shutil.copyfile(fetch(url, f"sha256:{digest}", progress), folder / name)
+        shutil.copyfile(fetch(url, checksum, progress), folder / name)
+
+
+def _download_coredns(architecture: Architecture, folder: Path, progress: Progress) -> None:
+    mirror = os.environ.get(COREDNS_MIRROR_VARIABLE) or "https://github.com/coredns/coredns/releases/download"
+    url = f"{mirror.rstrip('/')}/v{COREDNS_RELEASE}/coredns_{COREDNS_RELEASE}_linux_{architecture.debian}.tgz"
+    with tarfile.open(fetch(url, _published_checksum(url, progress), progress)) as archive:
+        program = archive.extractfile("coredns") if "coredns" in archive.getnames() else None
+        if program is None:
+            raise MachinistError(f"The CoreDNS {COREDNS_RELEASE} archive holds no program named coredns.")
+        (folder / "coredns").write_bytes(program.read())
+
+
+def _published_checksum(url: str, progress: Progress) -> str:
+    return "sha256:" + fetch_text(f"{url}.sha256", progress).strip().partition(" ")[0]
