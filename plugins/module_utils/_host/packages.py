@@ -194,8 +194,10 @@ reload_units
 if [ "$SOURCE" = files ] && [ -d $STAGED ]; then
   if systemctl -q is-active containerd.service; then import_images; fi
   if [ -f $STAGED/image.json ]; then
-    read_file $STAGED/image.json
-    set_file $IMAGE_DESCRIPTION "$content" 644
+    install -D -m 644 $STAGED/image.json $IMAGE_DESCRIPTION.new
+    # Far from the date of any program, so that find_version does not take it for a node image's.
+    touch -d 2001-01-01 $IMAGE_DESCRIPTION.new
+    mv -f $IMAGE_DESCRIPTION.new $IMAGE_DESCRIPTION
   fi
   rm -rf $STAGED/bin $STAGED/cni $STAGED/image.json
 fi

@@ -107,9 +107,9 @@ ask_version() { # NAME PATH
   found=
   if [[ $answer =~ v([0-9]+\.[0-9]+\.[0-9]+) ]]; then found=${BASH_REMATCH[1]}; fi
 }
-identity_of() { stat -L -c '%i %s %y' "$1"; }
+identity_of() { stat -L -c '%Y %i %s' "$1"; }
 find_version() { # NAME
-  local path identity content described
+  local path identity content described age
   found=
   hash -r
   path=$(command -v "$1") || return 0
@@ -117,8 +117,9 @@ find_version() { # NAME
   read_file "$STATE/versions/$1"
   if [ "${content%=*}" = "$identity" ]; then found=${content##*=}; return; fi
   described_version
-  # A node image gives its programs and its description one date.
-  if [ -n "$described" ] && ! [ "$path" -nt $IMAGE_DESCRIPTION ] && ! [ "$path" -ot $IMAGE_DESCRIPTION ]; then
+  [ -z "$described" ] || : "${described_at:=$(stat -c %Y $IMAGE_DESCRIPTION)}"
+  # The description holds for programs that were written with it, when the node image was made.
+  if [ -n "$described" ] && ((age = ${identity%% *} - described_at, age > -60 && age < 60)); then
     found=$described
     [ -d $STAGED ] || return 0
   else
