@@ -12,7 +12,6 @@ class Subject:
     has_power = True  # machine_power turns its machines off and on.
     has_restart = True  # machine_power restarts them.
     has_drift = True  # `declaration(drifted=True)` differs in a way that shows as drift.
-    waits = True  # machine_create can wait for its machines: they come to run and have an address.
 
     def declaration(self, cluster, count, *, drifted=False):
         """A declaration with `bootstrap: none` and one pool, named work, of `count` machines."""
@@ -32,6 +31,9 @@ class Subject:
         machine adds at least one, every machine of a pool adds as many, and deleting the cluster takes all away.
         """
         raise NotImplementedError
+
+    def current_boot(self, name):
+        """Read behind the product's back: a text that differs after each start, "" if it is off, None if unknown."""
 
     def add_stranger(self, name):
         """Put something that is not the cluster's where its machine `name` would be. Called after `declaration`."""

@@ -36,6 +36,7 @@ class Hardware:
         self.state = ""
         self.liveliness = "Alive"
         self.is_on = True
+        self.boots = 0
         self.crash_loop = False
         self.last_error = None
         self.log = []
@@ -165,6 +166,7 @@ class Hardware:
         return None
 
     def _turn_on(self):
+        self.boots += 1
         self.is_on = True
         self._start_guest()
 
