@@ -21,7 +21,9 @@ def set_readiness(client, node_name, status):
     """Register the Node if need be. "Unknown" is what the control plane writes when a kubelet falls silent."""
     path = f"/api/v1/nodes/{node_name}"
     if client.get(path) is None:
-        client.create("/api/v1/nodes", {"metadata": {"name": node_name}})
+        # The server tracks no field managers for an object that was created without fields.
+        labels = {"kubernetes.io/hostname": node_name}
+        client.create("/api/v1/nodes", {"metadata": {"name": node_name, "labels": labels}})
     client.patch(f"{path}/status", {"status": {"conditions": [{"type": "Ready", "status": status}]}})
 
 

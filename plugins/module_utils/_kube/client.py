@@ -131,6 +131,9 @@ class KubeClient:
         query = {"limit": PAGE_SIZE, **selector_query(labels, fields)}
         while True:
             page = self.request("GET", path, query=query, timeout=timeout)
+            if "items" not in page:
+                # What cannot be read must not pass for an empty list.
+                raise self._unreachable("GET", path, "the answer is not from a Kubernetes API server")
             token = page.get("metadata", {}).get("continue")
             yield page
             if not token:

@@ -29,7 +29,8 @@ def is_content(kubeconfig: object) -> bool:
     if not isinstance(kubeconfig, str):
         return True
     text = kubeconfig.strip()
-    return "\n" in text or text.startswith("{") or ": " in text or len(text) > MAX_PATH_LENGTH
+    looks_like_content = "\n" in text or text.startswith("{") or ": " in text or len(text) > MAX_PATH_LENGTH
+    return looks_like_content and not os.path.exists(text)  # noqa: PTH110
 
 
 def default_paths() -> list[Path]:

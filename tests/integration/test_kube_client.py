@@ -1,0 +1,280 @@
+"""The Kubernetes client against a real API server, and a scripted one for faults that the real one will not show."""
+
+import base64
+import http.server
+import json
+import secrets
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._kube import client as client_module
+from ansible_collections.machinist.k8s.plugins.module_utils._kube import credentials
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
+
+from tests.lab.relay import Relay
+
+SECRET = "s3cr3t-material"
+PLUGIN = """
+import json, pathlib, sys
+queue = pathlib.Path(sys.argv[1])
+status, *rest = json.loads(queue.read_text())
+queue.write_text(json.dumps(rest))
+print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}))
+"""
+
+
+def kubeconfig(cluster, user=None):
+    return {
+        "current-context": "one",
+        "contexts": [{"name": "one", "context": {"cluster": "one", "user": "one", "namespace": "shop"}}],
+        "clusters": [{"name": "one", "cluster": {"server": "https://127.0.0.1:1", **cluster}}],
+        "users": [{"name": "one", "user": user or {"token": SECRET}}],
+    }
+
+
+def whoami(client):
+    review = client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    return review["status"]["userInfo"]["username"]
+
+
+@pytest.fixture
+def namespace(apiserver):
+    name = f"client-{secrets.token_hex(4)}"
+    apiserver.client.create("/api/v1/namespaces", {"metadata": {"name": name}})
+    return f"/api/v1/namespaces/{name}"
+
+
+@pytest.fixture
+def token_for(apiserver, namespace):
+    def token_for(name):
+        apiserver.client.create(f"{namespace}/serviceaccounts", {"metadata": {"name": name}})
+        return apiserver.client.create(f"{namespace}/serviceaccounts/{name}/token", {"spec": {}})["status"]["token"]
+
+    return token_for
+
+
+@pytest.fixture
+def scripted():
+    """A client, the (status, headers, body) answers that its server gives in turn, and the requests that it got."""
+    answers, requests = [], []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            requests.append(self.command)
+            status, headers, body = answers.pop(0)
+            self.send_response_only(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        do_GET = do_POST = answer  # noqa: N815
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield connect(kubeconfig({"server": f"http://127.0.0.1:{server.server_port}"})), answers, requests
+        server.shutdown()
+
+
+def test_an_object_through_its_life(apiserver, namespace):
+    client, path = apiserver.client, f"{namespace}/configmaps/one"
+    assert client.get(path) is None
+    made = client.create(f"{namespace}/configmaps", {"metadata": {"name": "one"}, "data": {"a": "1"}})
+    assert client.patch(path, {"data": {"b": "2"}})["data"] == {"a": "1", "b": "2"}
+    applied = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "one"}, "data": {"a": "3"}}
+    assert client.apply(path, applied)["data"] == {"a": "3", "b": "2"}
+    with pytest.raises(ApiError) as stale:
+        client.replace(path, made)
+    assert (stale.value.status, stale.value.reason) == (409, "Conflict")
+    with pytest.raises(ApiError, match='unknown field "dta"'):
+        client.patch(path, {"dta": {"c": "4"}})
+    with pytest.raises(ApiError, match="409"):
+        client.delete(path, uid="of-a-namesake")
+    assert client.delete(path, uid=made["metadata"]["uid"])
+    assert not client.delete(path)
+
+
+def test_lists_are_paged_and_selector_values_stay_values(apiserver, namespace, monkeypatch):
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    client, path = apiserver.client, f"{namespace}/configmaps"
+    for name in "abcde":
+        client.create(path, {"metadata": {"name": name, "labels": {"app": "web"}}})
+    assert [len(page["items"]) for page in client.pages(path, labels={"app": "web"})] == [2, 2, 1]
+    assert [item["metadata"]["name"] for item in client.list(path, labels={"app": "web"})] == list("abcde")
+    assert list(client.list(path, fields={"metadata.name": "a,metadata.name=a"})) == []
+    with pytest.raises(InvalidInput):
+        list(client.list(path, labels={"app": "web,app"}))
+
+
+def test_a_watch_starts_after_its_version(apiserver, namespace):
+    client, path = apiserver.client, f"{namespace}/configmaps"
+    version = client.create(path, {"metadata": {"name": "one"}})["metadata"]["resourceVersion"]
+    client.delete(f"{path}/one")
+    event = next(client.watch(path, resource_version=version, fields={"metadata.name": "one"}, timeout=60))
+    assert (event["type"], event["object"]["metadata"]["name"]) == ("DELETED", "one")
+
+
+def test_bad_credentials_missing_rights_and_a_wrong_name_differ(apiserver):
+    with pytest.raises(Denied):
+        connect(apiserver.kubeconfig_with({"token": SECRET})).get("/api/v1/nodes")
+    with pytest.raises(ApiError, match="403 Forbidden"):
+        connect(str(apiserver.kubeconfig_for("nobody", groups=()))).get("/api/v1/nodes")
+    with pytest.raises(Unreachable, match="wrong"):
+        whoami(connect(apiserver.kubeconfig_with({"token": SECRET}, **{"tls-server-name": "wrong"})))
+
+
+def test_proxy_url_and_tls_server_name(apiserver, token_for):
+    with Relay(apiserver.port, proxy=True) as proxy:
+        cluster = {"server": "https://127.0.0.2:1", "tls-server-name": "kubernetes"}
+        cluster["proxy-url"] = f"http://user:pass@{proxy.address}"
+        assert whoami(connect(apiserver.kubeconfig_with({"token": token_for("app")}, **cluster))).endswith(":app")
+    assert proxy.tunnels[0].startswith("CONNECT 127.0.0.2:1 ")
+    assert base64.b64encode(b"user:pass").decode() in proxy.tunnels[0]
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "proxied"),
+    [
+        ("api.shop.example", "", True),
+        ("api.shop.example", "other, .shop.example", False),
+        ("api.myshop.example", "shop.example", True),
+        ("192.0.2.7", "192.0.2.0/24", False),
+        ("127.0.0.1", "", False),
+    ],
+)
+def test_the_proxy_of_the_environment_is_chosen_as_kubectl_does(monkeypatch, host, no_proxy, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    monkeypatch.delenv("no_proxy", raising=False)
+    proxy = connect(kubeconfig({"server": f"https://{host}:6443"})).endpoint.proxy
+    assert proxy == ("http://127.0.0.1:1" if proxied else None)
+
+
+def test_an_exec_plugin_runs_again_when_its_credentials_expire_or_are_rejected(apiserver, token_for, tmp_path):
+    certificate, key = apiserver.certificate_for("by-certificate")
+    expired = {"expirationTimestamp": "2020-01-01T00:00:00Z"}
+    queue = tmp_path / "queue.json"
+    statuses = [
+        {"token": "never-sent", **expired},
+        {"clientCertificateData": certificate, "clientKeyData": key, **expired},
+        {"token": "revoked"},
+        {"token": token_for("app")},
+    ]
+    queue.write_text(json.dumps(statuses))
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable}
+    client = connect(apiserver.kubeconfig_with({"exec": {**plugin, "args": ["-I", "-S", "-c", PLUGIN, str(queue)]}}))
+    assert [whoami(client).split(":")[-1] for _ in range(3)] == ["by-certificate", "app", "app"]
+
+
+def test_a_failing_exec_plugin_is_reported():
+    plugin = {"apiVersion": "v1", "command": "sh", "args": ["-c", "echo please log in >&2; exit 3"]}
+    with pytest.raises(Denied, match="infra: the credential plugin sh exited with 3: please log in"):
+        connect(kubeconfig({}, {"exec": plugin}), field="infra")
+
+
+def test_in_a_pod_the_rotating_service_account_token_is_used(apiserver, token_for, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(apiserver.port))
+    for name, content in {"ca.crt": apiserver.ca_pem, "token": token_for("first"), "namespace": "shop\n"}.items():
+        (tmp_path / name).write_text(content)
+    client = connect(None)
+    assert (whoami(client).split(":")[-1], client.namespace) == ("first", "shop")
+    (tmp_path / "token").write_text(token_for("second"))
+    assert whoami(client).endswith(":second")
+
+
+def test_default_files_are_merged_and_their_paths_are_relative_to_each(apiserver, token_for, tmp_path, monkeypatch):
+    whole = apiserver.kubeconfig_with({"tokenFile": "token"})
+    (tmp_path / "user").mkdir()
+    (tmp_path / "user/token").write_text(token_for("app") + "\n")
+    (tmp_path / "user/config").write_text(json.dumps({"users": whole.pop("users"), "current-context": "loses"}))
+    (tmp_path / "config").write_text(json.dumps(whole))
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/config:{tmp_path}/absent:{tmp_path}/user/config")
+    assert whoami(connect(None)).endswith(":app")
+
+
+def test_the_library_gets_the_same_credentials(apiserver, token_for):
+    from kubernetes.client import ApiClient, VersionApi
+
+    token = token_for("app")
+    oidc = {"auth-provider": {"name": "oidc", "config": {"id-token": token}}}
+    configuration = connect(apiserver.kubeconfig_with(oidc)).configuration
+    assert configuration.auth_settings()["BearerToken"]["value"] == f"Bearer {token}"
+    assert VersionApi(ApiClient(configuration)).get_code().major == "1"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a key is in a private file until the process ends")
+def test_inline_keys_never_reach_a_disk(apiserver, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    client = connect(apiserver.kubeconfig_for("inline").read_text())
+    assert whoami(client) == "inline"
+    assert str(Path(client.endpoint.identity().key_file).readlink()).startswith("/memfd:")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (f"users:\n- token: {SECRET}\n  : [", "is not valid YAML"),
+        (f"- {SECRET}\n- b", "is not a kubeconfig"),
+        ({"token": SECRET}, "has no current context"),
+        ({"contexts": SECRET}, "'contexts' must be a list"),
+        ({**kubeconfig({}), "users": []}, "the context 'one' names a user that is not defined"),
+        (kubeconfig({"server": SECRET}), "the server must be an address"),
+        (kubeconfig({"proxy-url": f"ftp://{SECRET}"}), "the proxy must be"),
+        (kubeconfig({"certificate-authority-data": "AAAA"}), "the certificate authority is not"),
+        (kubeconfig({}, {"client-certificate-data": "AAAA", "client-key-data": "AAAA"}), "the client certificate"),
+        (kubeconfig({}, {"exec": SECRET}), "the context's cluster or user section is malformed"),
+        ("/absent/kubeconfig", "cannot read the file /absent/kubeconfig"),
+        ([SECRET], "must be a path"),
+    ],
+)
+def test_a_bad_kubeconfig_is_named_and_never_quoted(content, problem):
+    with pytest.raises(InvalidInput) as failure:
+        connect(content, field="join.kubeconfig")
+    assert str(failure.value).startswith(f"join.kubeconfig: {problem}")
+    assert SECRET not in str(failure.value)
+
+
+def test_load_shedding_is_waited_out_within_bounds_but_not_for_an_eviction(scripted):
+    client, answers, requests = scripted
+    shed = (429, {"Retry-After": "0"}, "Too many requests, please try again later.")
+    answers.extend([shed, (201, {}, '{"kind": "Pod"}'), shed, (429, {"Retry-After": "3600"}, "")])
+    assert client.create("/pods", {}) == {"kind": "Pod"}
+    for path in ("/pods/web/eviction", "/pods"):
+        with pytest.raises(ApiError, match="429"):
+            client.create(path, {})
+    assert len(requests) == 4
+
+
+def test_only_reads_are_repeated_after_a_gateway_error(scripted):
+    client, answers, requests = scripted
+    answers.extend([(503, {}, ""), (200, {}, "{}"), (504, {}, "")])
+    assert client.get("/pods") == {}
+    with pytest.raises(Unreachable):
+        client.create("/pods", {})
+    assert requests == ["GET", "GET", "POST"]
+
+
+def test_a_web_page_is_not_taken_for_an_empty_list_and_a_redirect_is_not_followed(scripted):
+    client, answers, _ = scripted
+    answers.extend([(200, {"Content-Type": "text/plain"}, "Welcome"), (302, {"Location": "/login"}, "")])
+    with pytest.raises(Unreachable, match="not from a Kubernetes API server"):
+        list(client.list("/pods"))
+    with pytest.raises(ApiError, match="302"):
+        client.get("/pods")
+
+
+def test_a_watch_that_is_too_far_behind_says_so(scripted):
+    client, answers, _ = scripted
+    answers.append((200, {}, json.dumps({"type": "ERROR", "object": {"code": 410, "reason": "Expired"}}) + "\n"))
+    with pytest.raises(ApiError, match="410 Expired"):
+        list(client.watch("/pods", resource_version="1", timeout=5))
