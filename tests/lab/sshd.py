@@ -1,7 +1,7 @@
 """Real sshd on loopback. Each host has its own mount and process namespaces, so nothing it does stays on this machine.
 
-/etc and /usr/local are overlays; /var/lib, /var/log, /run, /home, /root and /opt start empty. All else is shared, the
-network and the kernel too: put fakes in the place of whatever would change them.
+/etc and /usr are overlays; /var/lib, /var/log, /var/cache, /run, /home, /root and /opt start empty. Other folders, such
+as /tmp, are shared. So are the network and the kernel, which a host has no right to change: fake the programs that try.
 """
 
 import functools
@@ -23,20 +23,24 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model.sections impo
 
 FAKES = "/run/lab/bin"
 PATH = f"{FAKES}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_CAPTURE = {"capture_output": True, "text": True, "env": {"PATH": PATH}, "cwd": "/"}
 UNSHARE = ["unshare", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
+WITHOUT_KERNEL_RIGHTS = ["setpriv", "--bounding-set=-net_admin,-sys_admin,-sys_boot,-sys_module,-sys_rawio,-sys_time"]
 
 # Process 1 of the host. It ends when standard input closes, however the test process ends, and takes all others along.
 INIT = r"""
 set -e
 mount -t tmpfs -o mode=755 lab /run
 mkdir -p /run/sshd /run/lab/bin
-for folder in /etc /usr/local; do
+for folder in /etc /usr; do
   layer=/run/lab/layers$folder
   mkdir -p $layer/upper $layer/work
   mount -t overlay -o lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work lab $folder
 done
-for folder in /var/lib /var/log /home /root /opt; do mount -t tmpfs -o mode=755 lab $folder; done
+for folder in /var/lib /var/log /var/cache /home /root /opt; do mount -t tmpfs -o mode=755 lab $folder; done
 echo "$1" > /proc/sys/kernel/hostname
+for folder in /proc/sys /sys; do mount --bind -o ro $folder $folder; done
+ln -s /bin/true /run/lab/bin/sync  # The real one would wait for every disk of this machine.
 rm -rf /etc/hosts /etc/hostname /etc/machine-id /etc/sudoers.d /etc/kubernetes /etc/ssh/ssh_host_*
 mkdir /etc/sudoers.d
 echo "127.0.0.1 localhost $1" > /etc/hosts
@@ -44,7 +48,7 @@ echo "$1" > /etc/hostname
 tr -d - < /proc/sys/kernel/random/uuid > /etc/machine-id
 printf 'Defaults secure_path="%s"\nroot ALL=(ALL) ALL\n@includedir /etc/sudoers.d\n' "$PATH" > /etc/sudoers
 sed -i 's/^root:[^:]*:/root:*:/' /etc/shadow
-printf 'auth required pam_unix.so nodelay\naccount required pam_unix.so\nsession required pam_permit.so\n' > /etc/pam.d/sudo
+printf '%s required pam_%s\n' auth 'unix.so nodelay' account unix.so session permit.so > /etc/pam.d/sudo
 echo ready
 read -r _
 """
@@ -63,9 +67,7 @@ Subsystem sftp internal-sftp
 
 @functools.cache
 def _obstacle():
-    missing = [
-        name for name in ("sshd", "sudo", "unshare", "nsenter", "ssh-keygen") if not shutil.which(name, path=PATH)
-    ]
+    missing = [name for name in ("sshd", "sudo", "unshare", "nsenter", "setpriv") if not shutil.which(name, path=PATH)]
     if missing:
         return f"{', '.join(missing)} not installed"
     if os.geteuid():
@@ -74,10 +76,7 @@ def _obstacle():
     return trial.stderr.strip() if trial.returncode else ""
 
 
-_CAPTURE = {"capture_output": True, "text": True, "env": {"PATH": PATH}, "cwd": "/"}
-
-
-def _until(check, what):
+def until(check, what):
     deadline = time.monotonic() + 120
     while not check():
         if time.monotonic() > deadline:
@@ -149,7 +148,7 @@ class SshHost:
         return self.path(path).read_bytes().decode()
 
     def write(self, path, content, mode=0o644):
-        self.run('mkdir -p "${1%/*}"; cat > "$1"; chmod "$2" "$1"', path, f"{mode:o}", stdin=content)
+        self.run('mkdir -p "${1%/*}"; rm -f "$1"; cat > "$1"; chmod "$2" "$1"', path, f"{mode:o}", stdin=content)
 
     def fake(self, program, body):
         """Put a bash script first on the PATH of logins and of sudo."""
@@ -168,9 +167,8 @@ class SshHost:
         if password:
             self.run("chpasswd -c SHA256", stdin=f"{name}:{password}\n")
         if sudo:
-            self.write(
-                f"/etc/sudoers.d/{name}", f"{name} ALL=(ALL) {(sudo == 'nopasswd' and 'NOPASSWD:') or ''} ALL\n", 0o440
-            )
+            tag = "NOPASSWD:" if sudo == "nopasswd" else "PASSWD:"
+            self.write(f"/etc/sudoers.d/{name}", f"{name} ALL=(ALL) {tag} ALL\n", 0o440)
         lines = [public_key_of(self.key_file)] if keys is None else keys
         self.write(f"/home/{name}/.ssh/authorized_keys", "".join(f"{line}\n" for line in lines))
 
@@ -186,13 +184,17 @@ class SshHost:
     def log(self):
         return self.read("/run/lab/sshd.log")
 
+    def logins(self):
+        """How many there were since `start`."""
+        return self.log().count("Accepted publickey") + self.log().count("Accepted password")
+
     def start(self):
         keys = [f"HostKey /etc/ssh/ssh_host_{kind}_key" for kind in self._key_types]
         self.write("/etc/ssh/sshd_config", "\n".join([f"Port {self.port}", *keys, *self._settings, CONFIG]))
-        self.write("/run/lab/sshd.log", "")
+        self.path("/run/lab/sshd.log").write_text("")
         command = [*self._enter(), shutil.which("sshd", path=PATH), "-D", "-E", "/run/lab/sshd.log"]
         self._sshd = subprocess.Popen(command, stdin=subprocess.DEVNULL, env={"PATH": PATH}, start_new_session=True)
-        _until(lambda: self._sshd.poll() is not None or "Server listening" in self.log(), "sshd to listen")
+        until(lambda: self._sshd.poll() is not None or "Server listening" in self.log(), "sshd to listen")
         if self._sshd.poll() is not None:
             raise RuntimeError(f"sshd of {self.name} ended:\n{self.log()}")
 
@@ -218,7 +220,7 @@ class SshHost:
                     os.kill(server, how)
 
     def _enter(self):
-        return ["nsenter", f"--target={self._pid}", "--mount", "--uts", "--pid"]
+        return ["nsenter", f"--target={self._pid}", "--mount", "--uts", "--pid", *WITHOUT_KERNEL_RIGHTS]
 
 
 def _children(parent):

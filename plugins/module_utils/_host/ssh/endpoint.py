@@ -117,6 +117,8 @@ def _with_settings(endpoint: Endpoint, found: dict[str, list[str]]) -> Endpoint:
 
 
 def _config_file(ssh: Ssh) -> str:
+    if ssh.config_file == os.devnull:
+        return ""
     default = Path.home() / ".ssh/config"
     if ssh.config_file and not os.access(ssh.config_file, os.R_OK):
         raise InvalidInput("ssh.config_file", f"{ssh.config_file} cannot be read.")

@@ -31,7 +31,8 @@ tries=0
 until ssh -S "$control" -O check "$@" 2>/dev/null; do
   [ $tries -lt 3 ] || { echo "The SSH tunnel to the Kubernetes API did not open: $problem" >&2; exit 1; }
   tries=$((tries + 1))
-  problem=$(ssh -S "$control" "$@" true 2>&1 >/dev/null </dev/null) || sleep 1
+  problem=$(ssh -S "$control" "$@" true 2>&1 >/dev/null </dev/null) ||
+    case $problem in *"verification failed"* | *denied* | *"timed out"*) tries=3 ;; *) sleep 1 ;; esac
 done
 end=$(($(date +%s) + 60))
 end=$(date -u -d "@$end" +%FT%TZ 2>/dev/null || date -u -r "$end" +%FT%TZ)
@@ -101,7 +102,9 @@ def _pinned(key: str) -> list[str]:
     words = _options(UserKnownHostsFile=os.devnull, GlobalKnownHostsFile=os.devnull, LogLevel="ERROR")
     if not key:
         return words + _options(StrictHostKeyChecking="no")
-    command = f"/bin/echo {_PINNED_ALIAS} {parse_public_key(key, 'The recorded host key')}"
+    key = parse_public_key(key, "The recorded host key")
+    command = f"/bin/echo {_PINNED_ALIAS} {key}"
+    words += _options(HostKeyAlgorithms=key.split()[0].replace("ssh-rsa", "rsa-sha2-512,rsa-sha2-256"))
     return words + _options(
         StrictHostKeyChecking="yes", CheckHostIP="no", HostKeyAlias=_PINNED_ALIAS, KnownHostsCommand=command
     )

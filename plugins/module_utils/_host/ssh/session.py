@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 
+from paramiko import Channel
+
 from ..._errors import Denied, MachinistError, TimedOut, Unreachable
 from ..shell import Result
 from .connection import LOST, Connection
@@ -49,13 +51,7 @@ class Session:
         self._output, self._errors = bytearray(), bytearray()
         self._news = threading.Event()
         sudo_options = f"-S -p {_PROMPT}" if sudo_password else "-n"
-        try:
-            self._channel = connection.start(
-                f"exec sh -c '{_AS_ROOT}' '{_LOADER}' {sudo_options}", deadline.remaining()
-            )
-        except Unreachable:
-            deadline.remaining()
-            raise
+        self._channel = self._start(f"exec sh -c '{_AS_ROOT}' '{_LOADER}' {sudo_options}", deadline)
         self._channel.in_buffer.set_event(self._news)
         self._channel.in_stderr_buffer.set_event(self._news)
         try:
@@ -84,6 +80,16 @@ class Session:
     def close(self) -> None:
         with suppress(*LOST):
             self._channel.close()
+
+    def _start(self, command: str, deadline: Deadline) -> Channel:
+        """sshd refuses a session while it has MaxSessions open, and is late to see that one has closed."""
+        while True:
+            try:
+                return self._connection.start(command, deadline.remaining())
+            except Unreachable:
+                if not self._connection.alive:
+                    raise
+                time.sleep(min(0.2, deadline.remaining()))
 
     def _become_root(self, password: str, deadline: Deadline) -> None:
         answered = False

@@ -1,0 +1,284 @@
+"""Logging in to a real sshd: keys, passwords, host keys, configuration and jump hosts."""
+
+import select
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Refused, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
+from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import output_of
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import keys, network, openssh
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
+from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import HostCredentials
+from ansible_collections.machinist.k8s.plugins.module_utils._model.route import SshRoute
+
+from tests.lab.sshd import SshHost, until
+
+WHO = Script("who", 'echo "${SUDO_USER:-root}@$HOSTNAME"')
+NO_KEY = {"private_key_file": ""}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("ssh") / "a folder with 100%"
+
+
+@pytest.fixture(scope="module")
+def host(folder):
+    with SshHost(folder, "target", key_types=("ed25519", "ecdsa"), settings=["MaxAuthTries 3"]) as host:
+        host.add_user("ann")
+        host.add_user("pat", password="open sesame", keys=[])
+        yield host
+
+
+@pytest.fixture(scope="module")
+def jump(folder):
+    with SshHost(folder, "jump") as host:
+        host.add_user("pat", password="open sesame", keys=[])
+        yield host
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    (tmp_path / ".ssh").mkdir()
+    return tmp_path
+
+
+@pytest.fixture
+def agent(tmp_path_factory, monkeypatch):
+    path = tmp_path_factory.mktemp("agent") / "socket"
+    with subprocess.Popen(["ssh-agent", "-a", path, "cat"], stdin=subprocess.PIPE):
+        until(path.exists, "the agent")
+        monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
+        yield lambda *files: subprocess.run(["ssh-add", "-q", *files], check=True)
+
+
+def who(login):
+    with closing(SshDialer()) as dialer:
+        return output_of(dialer.connect(login), WHO).strip()
+
+
+def with_openssh(login):
+    user, name, port = openssh.destination(login)
+    command = ["ssh", "-oBatchMode=yes", *openssh.arguments(login), "-l", user, "-p", str(port), name]
+    done = subprocess.run([*command, "echo $USER@$HOSTNAME"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    return done.stdout.strip() or done.stderr
+
+
+def new_key(path, *options, passphrase=""):
+    subprocess.run(["ssh-keygen", "-q", "-a1", "-f", path, "-N", passphrase, *(options or ["-ted25519"])], check=True)
+    return path
+
+
+def authorize(host, key_file):
+    with host.path("/root/.ssh/authorized_keys").open("a") as file:
+        file.write(keys.public_key_of(key_file) + "\n")
+
+
+@pytest.mark.parametrize("options", [["-ted25519"], ["-tecdsa"], ["-trsa", "-b2048", "-mPEM"]], ids=lambda o: o[0])
+def test_key_with_a_passphrase_as_file_and_text(host, home, options):
+    key = new_key(home / "key", *options, passphrase="pass phrase")
+    authorize(host, key)
+    passphrase = {"ssh_key_passphrase": "pass phrase"}
+    assert who(host.login(ssh={"private_key_file": str(key)}, credentials=passphrase)) == "root@target"
+    assert who(host.login(ssh=NO_KEY, credentials={"ssh_private_key": key.read_text(), **passphrase})) == "root@target"
+    for wrong in ("", "other"):
+        with pytest.raises(InvalidInput, match=r"credentials\.ssh_key_passphrase"):
+            who(host.login(ssh={"private_key_file": str(key)}, credentials={"ssh_key_passphrase": wrong}))
+
+
+def test_default_key_and_own_key(host, home):
+    with pytest.raises(Denied, match="no key to offer"):
+        who(host.login(ssh=NO_KEY))
+    own = host.login(ssh={"private_key_file": str(new_key(home / "other"))}, own_key_file=str(host.key_file))
+    assert who(own) == with_openssh(own) == "root@target"
+    (home / ".ssh/id_ed25519").write_text(host.key_file.read_text())
+    assert who(host.login(ssh=NO_KEY)) == "root@target"
+
+
+def test_agent_with_more_keys_than_the_server_lets_us_try(host, home, agent):
+    agent(*(new_key(home / f"key{number}") for number in range(4)), host.key_file)
+    login = host.login(ssh=NO_KEY)
+    assert who(login) == "root@target"
+    assert keys.public_keys(login.ssh, login.credentials)[4:] == [keys.public_key_of(host.key_file)]
+
+
+def test_agent_stands_in_for_a_locked_key_file(host, home, agent):
+    key = new_key(home / "key")
+    authorize(host, key)
+    agent(key)
+    subprocess.run(["ssh-keygen", "-q", "-p", "-a1", "-N", "locked now", "-f", key], check=True, capture_output=True)
+    assert who(host.login(ssh={"private_key_file": str(key)})) == "root@target"
+
+
+def test_user_certificate(folder, home):
+    authority, key = new_key(home / "authority"), new_key(home / "key")
+    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "test", "-n", "root", f"{key}.pub"], check=True)
+    with SshHost(folder, settings=[f"TrustedUserCAKeys {authority}.pub"]) as host:
+        assert who(host.login(ssh={"private_key_file": str(key)})) == "root@host"
+
+
+def test_password_of_the_host_wins(host):
+    credentials = {"ssh_password": "wrong", "hosts": {"target": HostCredentials(ssh_password="open sesame")}}
+    assert who(host.login(ssh={"user": "pat"}, credentials=credentials)) == "pat@target"
+    with pytest.raises(Denied, match=r"as pat\. Tried: .*id_lab, the password\."):
+        who(host.login(ssh={"user": "pat"}, credentials={"ssh_password": "wrong"}))
+
+
+def test_unknown_host_is_refused_with_a_command_that_adds_it(host, home):
+    login = host.login(ssh={"known_hosts_file": ""})
+    with pytest.raises(Refused, match="is not in") as refusal:
+        who(login)
+    assert "Host key verification failed" in with_openssh(login)
+    assert str(refusal.value).endswith(f"{home}/.ssh/known_hosts")
+    subprocess.run(str(refusal.value).partition("add it: ")[2], shell=True, check=True)
+    assert who(login) == with_openssh(login) == "root@target"
+
+
+def test_accept_new_adds_one_line_and_refuses_a_changed_key(host, jump, home):
+    file = home / "known"
+    file.write_text("# no final newline")
+    login = host.login(ssh={"known_hosts_file": str(file), "host_key_checking": "accept_new"})
+    with ThreadPoolExecutor() as pool:
+        assert set(pool.map(who, [login] * 3)) == {"root@target"}
+    assert file.read_text() == f"# no final newline\n[127.0.0.1]:{host.port} {host.host_key}\n"
+    file.write_text(f"[127.0.0.1]:{host.port} {jump.host_key}\n")
+    with pytest.raises(Refused, match="ssh-keygen -R"):
+        who(login)
+
+
+def test_hashed_entry_of_a_key_type_that_is_not_our_first_choice(host, home):
+    file = home / "known"
+    file.write_text(f"[127.0.0.1]:{host.port} {host.host_keys['ecdsa']}\n")
+    subprocess.run(["ssh-keygen", "-q", "-H", "-f", file], check=True, capture_output=True)
+    assert who(host.login(ssh={"known_hosts_file": str(file)})) == "root@target"
+    file.write_text(file.read_text() + f"@revoked * {host.host_keys['ecdsa']}\n")
+    with pytest.raises(Refused, match="revoked"):
+        who(host.login(ssh={"known_hosts_file": str(file)}))
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_recorded_key_counts_without_known_hosts(host, jump, home, given):
+    right = host.login(ssh={"known_hosts_file": ""}, given=given, host_key=host.host_keys["ecdsa"])
+    assert who(right) == with_openssh(right) == "root@target"
+    wrong = host.login(ssh={"known_hosts_file": ""}, given=given, host_key=jump.host_key)
+    with pytest.raises(Refused, match="first contact"):
+        who(wrong)
+    assert "Host key verification failed" in with_openssh(wrong)
+    assert not list((home / ".ssh").iterdir())
+
+
+def test_created_machine_is_pinned_at_first_contact(folder):
+    with SshHost(folder) as host, closing(SshDialer()) as dialer:
+        shell = dialer.connect(host.login(ssh={"known_hosts_file": ""}, given=False))
+        assert shell.host_key == host.host_key
+        host.new_host_keys()
+        host.restart()
+        with pytest.raises(Refused, match="first contact"):
+            until(lambda: answers(shell), "a new connection")
+
+
+def test_configuration_with_include_and_jump(host, jump, home):
+    (home / "key").write_text(host.key_file.read_text())
+    (home / "key").chmod(0o600)
+    (home / "known").write_text(host.known_hosts.read_text())
+    (home / "more").write_text(
+        f"Host web\nPort {host.port}\nUser ann\nProxyJump gate\nHost bare\nPort {host.port}\n"
+        f"Host gate\nPort {jump.port}\nUser root\n"
+    )
+    (home / ".ssh/config").write_text(
+        f"Include {home}/more\nHost *\nHostName 127.0.0.1\nIdentityFile {home}/key\nUserKnownHostsFile {home}/known\n"
+    )
+    unset = {"user": "", "config_file": "", "known_hosts_file": "", **NO_KEY}
+    login = host.login(ssh=unset, route=SshRoute(host="web"), default_user="root")
+    before = jump.logins()
+    assert who(login) == with_openssh(login) == "ann@target"
+    assert jump.logins() == before + 2
+    assert who(host.login(ssh=unset, route=SshRoute(host="bare"), default_user="ann")) == "ann@target"
+    assert who(host.login(ssh=unset, route=SshRoute(host="web"), default_user="root", given=False)) == "root@target"
+
+
+def test_proxy_command(host, home):
+    config = home / "config"
+    relay = "bash -c 'exec 3<>/dev/tcp/127.0.0.1/%p; cat <&3 & cat >&3; kill $!'"
+    config.write_text(f"Host good\nProxyCommand {relay}\nHost bad\nProxyCommand sh -c 'echo no way to %h >&2'\n")
+    good, bad = (
+        host.login(ssh={"config_file": str(config), "port": host.port}, route=SshRoute(host=name), given=False)
+        for name in ("good", "bad")
+    )
+    assert who(good) == with_openssh(good) == "root@target"
+    with pytest.raises(Unreachable, match="no way to bad"):
+        who(bad)
+    config.write_text("Nonsense yes\n")
+    with pytest.raises(InvalidInput, match=r"ssh\.config_file.*nonsense"):
+        who(good)
+
+
+def test_direct_route_ignores_port_jump_and_configuration(host):
+    settings = {"port": 1, "proxy_jump": "127.0.0.1:1", "config_file": "/nonexistent"}
+    login = host.login(ssh=settings, route=SshRoute(host="127.0.0.1", port=host.port, direct=True), given=False)
+    assert who(login) == with_openssh(login) == "root@target"
+    route = SshRoute(host="vm", direct=True, open_socket=lambda: socket.create_connection(("127.0.0.1", host.port)))
+    assert who(host.login(ssh=settings, route=route, given=False)) == "root@target"
+
+
+def test_machines_share_one_connection_to_each_jump_host(host, jump):
+    login = host.login(ssh={"proxy_jump": f"root@127.0.0.1:{jump.port},root@127.0.0.1:{jump.port}"})
+    before = jump.logins()
+    with closing(SshDialer()) as dialer, ThreadPoolExecutor(8) as pool:
+        shells = list(pool.map(dialer.connect, [login] * 8))
+        assert {output_of(shell, WHO) for shell in shells} == {"root@target\n"}
+        assert jump.logins() == before + 2
+        jump.drop_connections()
+        until(lambda: answers(shells[0]), "the jump hosts to be dialled again")
+        assert jump.logins() == before + 4
+    assert with_openssh(login) == "root@target"
+
+
+def answers(shell):
+    try:
+        return shell.run(WHO, timeout=60).status == 0
+    except Unreachable:
+        return False
+
+
+def test_handshakes_through_a_jump_host_are_bounded(host, jump, monkeypatch):
+    monkeypatch.setattr(network, "HANDSHAKES_PER_JUMP", 2)
+    with socket.create_server(("127.0.0.1", 0)) as mute, closing(SshDialer()) as dialer, ThreadPoolExecutor(5) as pool:
+        route = SshRoute(host="127.0.0.1", port=mute.getsockname()[1])
+        login = host.login(ssh={"proxy_jump": f"root@127.0.0.1:{jump.port}"}, route=route)
+        attempts = [pool.submit(dialer.connect, login) for _ in range(5)]
+        mute.settimeout(120)
+        held = [mute.accept()[0] for _ in range(2)]
+        third_came = bool(select.select([mute], [], [], 0.2)[0])
+        for client in held:
+            client.close()
+        for _ in range(3):
+            mute.accept()[0].close()
+        assert not third_came
+        assert all(isinstance(attempt.exception(), Unreachable) for attempt in attempts)
+
+
+def test_jump_host_gets_no_password_and_needs_a_known_key(host, jump):
+    through = {"user": "pat", "proxy_jump": f"pat@127.0.0.1:{jump.port}"}
+    with pytest.raises(Denied, match=r"the jump host 127\.0\.0\.1"):
+        who(host.login(ssh=through, credentials={"ssh_password": "open sesame"}))
+    assert "password" not in jump.log()
+    with pytest.raises(Refused, match=f":{jump.port} is not in"):
+        who(host.login(ssh={**through, "known_hosts_file": ""}, given=False))
+
+
+def test_closed_and_silent_ports_are_unreachable(host, monkeypatch, capfd):
+    monkeypatch.setattr(network, "DIRECT_BANNER_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        login = host.login(route=SshRoute(host="127.0.0.1", port=silent.getsockname()[1], direct=True))
+        with pytest.raises(Unreachable, match="silent"):
+            who(login)
+    with pytest.raises(Unreachable, match="refused"):
+        who(login)
+    assert capfd.readouterr().err == ""
