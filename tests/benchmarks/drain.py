@@ -65,20 +65,24 @@ class Race:
             eventually(lambda: phases() == ["Running"] * pods, "the pods to run")
             seconds = tool(node, self._server.kubeconfig_for(node))
             if phases():
-                raise RuntimeError(f"{tool.__name__} reported success and left {len(phases())} pods.")
+                raise RuntimeError(f"A drain of {node} reported success and left {len(phases())} pods.")
         return seconds, len(self._server.requests_of(node))
 
     def node_drain(self, node, kubeconfig):
         return self._play("machinist.k8s.node_drain", name=node, kubeconfig=str(kubeconfig), timeout=TIMEOUT)
 
-    def k8s_drain(self, node, kubeconfig):
-        # It waits only if given a timeout. Its default pause of 5 s between looks would flatter us.
-        options = {"wait_timeout": TIMEOUT, "wait_sleep": 1}
+    def k8s_drain(self, node, kubeconfig, **tuning):
+        # It waits only if given a timeout.
+        options = {"wait_timeout": TIMEOUT, **tuning}
         return self._play("kubernetes.core.k8s_drain", name=node, kubeconfig=str(kubeconfig), delete_options=options)
 
     def kubectl(self, node, kubeconfig):
         options = [f"--kubeconfig={kubeconfig}", f"--cache-dir={self._server.folder / 'kubectl'}"]
         return timed([binaries.path("kubectl"), *options, "drain", node, f"--timeout={TIMEOUT}s"])
+
+    def empty_play(self):
+        """What Ansible costs before a module has done anything."""
+        return self._play("ansible.builtin.ping"), 0
 
     def _play(self, module, **options):
         playbook = self._server.folder / "drain.yml"
@@ -111,12 +115,13 @@ def main():
         tools = {
             OURS: race.node_drain,
             f"k8s_drain {core_version}": race.k8s_drain,
+            f"k8s_drain {core_version}, wait_sleep 1": partial(race.k8s_drain, wait_sleep=1),
             f"kubectl {binaries.KUBERNETES_VERSION}": race.kubectl,
         }
         for tool in tools.values():
             race.measure(tool, pods=1)
         contenders = {name: partial(race.measure, tool, arguments.pods) for name, tool in tools.items()}
-        results = take_turns(contenders, arguments.rounds)
+        results = take_turns({**contenders, "a playbook with one ping": race.empty_play}, arguments.rounds)
 
     ansible = _output(peers / "bin/python", "-c", "import ansible.release; print(ansible.release.__version__)")
     print(f"{arguments.pods} pods that stop in 1 s, {arguments.rounds} rounds, ansible-core {ansible}")
