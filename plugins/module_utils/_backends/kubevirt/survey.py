@@ -1,0 +1,122 @@
+"""Reading machines: all of a namespace, or some by name, in few requests either way."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+
+from ..._kube.client import Json
+from ..._model.machine import CLUSTER_LABEL, Machine, State
+from ..._model.values import DNS_LABEL
+from .api import SECRETS, VMIS, VMS, Namespace
+from .layout import MACHINE_LABEL, dig
+from .status import Instance, read_machine, stranger
+
+NAMES_PER_SELECTOR = 200
+CROWD_PAUSE_SECONDS = 0.5
+
+
+class Survey:
+    def __init__(self, namespace: Namespace, cluster: str) -> None:
+        self._namespace = namespace
+        self._cluster = cluster
+        self._secrets_seen: set[str] = set()
+        self._rounds = _Rounds(self._some)
+
+    def everything(self) -> list[Machine]:
+        """Not selected by label, as strangers have none of ours."""
+
+        def concerning_us(kind: str) -> Iterable[Json]:
+            for item in self._namespace.list(kind):
+                metadata = item["metadata"]
+                if metadata["name"].startswith(f"{self._cluster}-") or self._is_labelled(metadata):
+                    yield item
+
+        return self._joined(concerning_us(VMIS), concerning_us(VMS))
+
+    def one(self, name: str) -> Machine | None:
+        return self._rounds.ask(name)
+
+    def note_secret(self, name: str) -> None:
+        self._secrets_seen.add(name)
+
+    def _is_labelled(self, metadata: Json) -> bool:
+        return bool(dig(metadata, "labels", CLUSTER_LABEL) == self._cluster)
+
+    def _some(self, names: Collection[str]) -> Mapping[str, Machine]:
+        found = {}
+        labels = sorted(name for name in names if re.fullmatch(DNS_LABEL.pattern, name)) if len(names) > 1 else []
+        for start in range(0, len(labels), NAMES_PER_SELECTOR):
+            selector = f"{MACHINE_LABEL} in ({','.join(labels[start : start + NAMES_PER_SELECTOR])})"
+            listed = self._joined(self._namespace.list(VMIS, selector), self._namespace.list(VMS, selector))
+            found |= {machine.name: machine for machine in listed}
+        # What a selector does not show may still be a stranger's.
+        for name in (name for name in names if name and name not in found):
+            vmi, vm = self._namespace.get(VMIS, name), self._namespace.get(VMS, name)
+            found |= {machine.name: machine for machine in self._joined(filter(None, [vmi]), filter(None, [vm]))}
+        return found
+
+    def _joined(self, vmis: Iterable[Json], vms: Iterable[Json]) -> list[Machine]:
+        instances = {vmi["metadata"]["name"]: Instance.read(vmi) for vmi in vmis}
+        machines = [read_machine(vm, instances.pop(vm["metadata"]["name"], None), self._cluster) for vm in vms]
+        # A new VM would adopt an ownerless VMI of its name.
+        reason = f"a VirtualMachineInstance without a VM has this name in namespace {self._namespace.name}"
+        machines += [stranger(name, reason) for name, instance in instances.items() if not instance.owner]
+        return self._with_incomplete(machines)
+
+    def _with_incomplete(self, machines: list[Machine]) -> list[Machine]:
+        """A VM is written before its Secret, and cannot start until that is there."""
+        starting = (machine for machine in machines if machine.state is State.STARTING)
+        missing = {machine.details["secret"] for machine in starting} - self._secrets_seen - {""}
+        if not missing:
+            return machines
+        secrets = (
+            self._namespace.list(SECRETS, f"{CLUSTER_LABEL}={self._cluster}")
+            if len(missing) > 1
+            else filter(None, [self._namespace.get(SECRETS, *missing)])
+        )
+        present = {secret["metadata"]["name"] for secret in secrets}
+        self._secrets_seen |= present
+        missing -= present
+        return [
+            replace(machine, state=State.INCOMPLETE, reason=f"its Secret {machine.details['secret']} is missing")
+            if machine.details.get("secret") in missing
+            else machine
+            for machine in machines
+        ]
+
+
+class _Rounds:
+    """Threads that ask while a read is under way share the next one. So no answer is older than its question."""
+
+    def __init__(self, read: Callable[[Collection[str]], Mapping[str, Machine]]) -> None:
+        self._read = read
+        self._guard = threading.Lock()
+        self._turn = threading.Lock()
+        self._names: set[str] = set()
+        self._answer: Future[Mapping[str, Machine]] = Future()
+        self._crowded = False
+
+    def ask(self, name: str) -> Machine | None:
+        with self._guard:
+            answer, first = self._answer, not self._names
+            self._names.add(name)
+        if first:
+            self._lead(answer)
+        return answer.result().get(name)
+
+    def _lead(self, answer: Future[Mapping[str, Machine]]) -> None:
+        with self._turn:
+            if self._crowded:
+                time.sleep(CROWD_PAUSE_SECONDS)
+            with self._guard:
+                names, self._names, self._answer = self._names, set(), Future()
+            self._crowded = len(names) > 2
+            try:
+                answer.set_result(self._read(names))
+            except BaseException as error:
+                answer.set_exception(error)
