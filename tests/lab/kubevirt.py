@@ -17,6 +17,7 @@ from tests.lab.kubevirt_controller import GROUPS, INSTANCETYPES, VMIS, VMS, Cont
 from tests.lab.kubevirt_front import Front
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+NO_SCHEMAS = "set MACHINIST_SCHEMAS to a folder that holds kubevirt-crds.json"
 MAX_STEPS = 200
 USER = "kubevirt-tenant"
 # The rights that docs/backends/kubevirt.md asks for, and no more.
@@ -39,14 +40,17 @@ NEIGHBOURS = [
 ]
 
 
+def crd_file():
+    return Path(os.environ.get("MACHINIST_SCHEMAS", "")) / "kubevirt-crds.json"
+
+
 @functools.cache
 def install(apiserver):
     """Put KubeVirt's CRDs on the server. Gives the path of a kubeconfig with the rights of a tenant."""
-    file = Path(os.environ.get("MACHINIST_SCHEMAS", "")) / "kubevirt-crds.json"
-    if not file.is_file():
-        pytest.skip("set MACHINIST_SCHEMAS to a folder that holds kubevirt-crds.json")
+    if not crd_file().is_file():
+        pytest.skip(NO_SCHEMAS)
     client = apiserver.client
-    crds = [*json.loads(file.read_text())["items"], *(_open_crd(*each) for each in NEIGHBOURS)]
+    crds = [*json.loads(crd_file().read_text())["items"], *(_open_crd(*each) for each in NEIGHBOURS)]
     paths = [f"{CRDS}/{client.create(CRDS, crd)['metadata']['name']}" for crd in crds]
 
     def established(path):
@@ -143,12 +147,12 @@ class KubeVirt:
         owned = {(VMIS, each["name"]) for kind, each in found if kind == VMS}
         return {f"{kind}/{each['name']}/{each['uid']}" for kind, each in found if (kind, each["name"]) not in owned}
 
-    def add_stranger(self, name, labels=None, kind=VMS):
+    def add_stranger(self, name, labels=None, kind=VMS, strategy="Halted"):
         guest = {"domain": {"devices": {}, "memory": {"guest": "1Gi"}}, "networks": [{"name": "default", "pod": {}}]}
         guest["domain"]["devices"]["interfaces"] = [{"name": "default", "masquerade": {}}]
         body = {"apiVersion": "kubevirt.io/v1", "metadata": {"name": name, "labels": labels or {}}}
         if kind == VMS:
-            body |= {"kind": "VirtualMachine", "spec": {"runStrategy": "Halted", "template": {"spec": guest}}}
+            body |= {"kind": "VirtualMachine", "spec": {"runStrategy": strategy, "template": {"spec": guest}}}
         else:
             body |= {"kind": "VirtualMachineInstance", "spec": guest}
         return self.client.create(self.path(kind), body)

@@ -26,8 +26,13 @@ class KubeVirtSubject(Subject):
     def inventory(self):
         return self._lab.inventory()
 
+    def current_boot(self, name):
+        self._lab.settle()
+        vmi = self._lab.vmi(name)
+        return vmi["metadata"]["uid"] if vmi else ""
+
     def add_stranger(self, name):
-        self._lab.add_stranger(name)
+        self._lab.add_stranger(name, strategy="Always")
 
     def outage(self):
         return self._lab.outage()

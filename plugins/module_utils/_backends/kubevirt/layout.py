@@ -29,7 +29,7 @@ def guest_of(vm: Spec) -> Spec:
 
 
 def volume(guest: Spec, name: str) -> Spec:
-    return next((each for each in guest.get("volumes") or () if each.get("name") == name), {})
+    return next((each for each in guest.get("volumes") or () if dig(each, "name") == name), {})
 
 
 def is_persistent(guest: Spec) -> bool:

@@ -10,7 +10,7 @@ from ..._model.machine import PREFIX, Marks
 from ..._model.rules import refuse_fields
 from ..._model.spec import ClusterSpec, MachineSpec, PoolSpec
 from . import layout
-from .layout import CLOUD_INIT_VOLUME, ROOT_VOLUME, dig
+from .layout import CLOUD_INIT_VOLUME, MACHINE_LABEL, ROOT_VOLUME, dig
 from .manifest import virtual_machine
 from .settings import KubeVirtSettings
 
@@ -34,37 +34,38 @@ def check_pool(pool: PoolSpec, cluster: ClusterSpec) -> None:
     _check_template(pool)
     if len(settings.networks) > MAX_NETWORKS:
         raise _wrong(pool, "networks", f"has over {MAX_NETWORKS} networks.")
-    vm = _sample(pool, cluster)
-    _check_size(pool, vm)
-    _check_disk(pool, vm)
-    _check_networks(pool, layout.guest_of(vm))
+    try:
+        _check_sample(pool, cluster)
+    except (KeyError, TypeError, AttributeError, ValueError):
+        if not settings.template:
+            raise
+        hint = "Compare it with `kubectl explain virtualmachine.spec`."
+        raise _wrong(pool, "template", "does not have the shape of a VirtualMachine.", hint) from None
     for other in cluster.pools:
         same_place = other.backend == pool.backend and place_of(other.settings) == place_of(settings)
         if same_place and other.settings.kubeconfig != settings.kubeconfig:
             hint = "Give each hosting cluster a `context` with a name of its own."
             raise _wrong(pool, "kubeconfig", f"differs from that of pool {other.name}.", hint)
-    if pool.is_control_plane:
-        _check_survival(pool, layout.guest_of(vm))
-        if settings.api_service != "none" and wants_service(cluster):
-            _check_service(pool, cluster)
+    if pool.is_control_plane and settings.api_service != "none" and wants_service(cluster):
+        _check_service(pool, cluster)
 
 
 def _wrong(pool: PoolSpec, key: str, problem: str, hint: str = "") -> InvalidInput:
     return InvalidInput(f"{pool.path}.kubevirt.{key}", problem, hint=hint)
 
 
-def _sample(pool: PoolSpec, cluster: ClusterSpec) -> Json:
+def _check_sample(pool: PoolSpec, cluster: ClusterSpec) -> None:
     spec = MachineSpec(cluster.machine_name(pool, 0), pool)
-    try:
-        vm = virtual_machine(spec, Marks(cluster.name, pool.name, pool.role), "sample")
-        guest = layout.guest_of(vm)
-        # Whatever is read later must be readable.
-        layout.multus_networks(guest), layout.is_masqueraded(guest), layout.cpus(guest), layout.secret_name(guest)
-        dict(vm["metadata"]["labels"]), dict(vm["spec"]["template"]["metadata"]["labels"])
-    except (KeyError, TypeError, AttributeError, ValueError):
-        hint = "Compare it with `kubectl explain virtualmachine.spec`."
-        raise _wrong(pool, "template", "does not have the shape of a VirtualMachine.", hint) from None
-    return vm
+    vm = virtual_machine(spec, Marks(cluster.name, pool.name, pool.role), "sample")
+    if not all(dig(each, "metadata", "labels", MACHINE_LABEL) for each in (vm, vm["spec"]["template"])):
+        raise _wrong(
+            pool, "template", "would remove our labels.", "Give metadata and labels as mappings, or not at all."
+        )
+    _check_size(pool, vm)
+    _check_disk(pool, vm)
+    _check_networks(pool, layout.guest_of(vm))
+    if pool.is_control_plane:
+        _check_survival(pool, layout.guest_of(vm))
 
 
 def _check_template(pool: PoolSpec) -> None:
@@ -79,7 +80,7 @@ def _check_template(pool: PoolSpec) -> None:
                 raise _wrong(pool, "template", f"{key} under {PREFIX} are ours.", "Use another prefix.")
     if {"running", "runStrategy"} & _mapping(template.get("spec")).keys():
         raise _wrong(pool, "template", "must not say whether the VM runs.", "Use run_strategy.")
-    volumes = layout.guest_of(template).get("volumes")
+    volumes = dig(layout.guest_of(template), "volumes")
     for volume in map(_mapping, volumes if isinstance(volumes, list) else ()):
         if volume.get("name") == CLOUD_INIT_VOLUME or {"cloudInitNoCloud", "cloudInitConfigDrive"} & volume.keys():
             raise _wrong(pool, "template", "the cloud-init volume is ours.", "Use cloud_init and network_data.")

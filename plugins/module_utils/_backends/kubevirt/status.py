@@ -9,7 +9,7 @@ from datetime import datetime
 from ..._kube.client import Json
 from ..._model.machine import CLUSTER_LABEL, PREFIX, Address, Machine, Marks, State
 from . import layout
-from .layout import HOST_KEY_ANNOTATION, ROOT_VOLUME, dig
+from .layout import HOST_KEY_ANNOTATION, MACHINE_LABEL, ROOT_VOLUME, dig
 
 TERMINAL_LABELS = (PREFIX + "terminal", "capk.cluster.x-k8s.io/vm-is-terminal")
 FINAL_PHASES = ("Succeeded", "Failed")
@@ -77,6 +77,8 @@ def read_machine(vm: Json, instance: Instance | None, cluster: str) -> Machine:
     if marks is None:
         owner = f"belongs to cluster {labels[CLUSTER_LABEL]}" if CLUSTER_LABEL in labels else "lacks our labels"
         return stranger(name, f"the VM in namespace {metadata['namespace']} {owner}")
+    if labels.get(MACHINE_LABEL, name) != name:
+        return stranger(name, f"the VM is somebody's copy of {labels[MACHINE_LABEL]}, with its labels")
     if instance and instance.owner != metadata["uid"]:
         instance = None
     live = instance if instance and instance.alive else None

@@ -48,7 +48,7 @@ class Survey:
         return bool(dig(metadata, "labels", CLUSTER_LABEL) == self._cluster)
 
     def _some(self, names: Collection[str]) -> Mapping[str, Machine]:
-        found = {}
+        found: dict[str, Machine] = {}
         labels = sorted(name for name in names if re.fullmatch(DNS_LABEL.pattern, name)) if len(names) > 1 else []
         for start in range(0, len(labels), NAMES_PER_SELECTOR):
             selector = f"{MACHINE_LABEL} in ({','.join(labels[start : start + NAMES_PER_SELECTOR])})"
