@@ -56,7 +56,7 @@ install_packages() {
     update_lists
     make_due packages
     unattended apt-get -qy -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold --no-install-recommends \
-      --fix-broken --allow-downgrades --allow-change-held-packages install "$@"
+      --fix-broken --no-remove --allow-downgrades --allow-change-held-packages install "$@"
   else
     make_due packages
     local ours=(/etc/yum.repos.d/machinist-*.repo)

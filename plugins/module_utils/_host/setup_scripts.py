@@ -16,7 +16,10 @@ from .script import Script
 
 __all__ = ["SetupItem", "describe_setup_file", "load_item", "read_setup_file", "setup_script"]
 
-_DEFAULT_ROLES = {Role.CONTROL_PLANE: [("Master",), ("Master", "Etcd")], Role.WORKER: [("Node",)]}
+_DEFAULT_ROLES: dict[Role, list[Sequence[str]]] = {
+    Role.CONTROL_PLANE: [("Master",), ("Master", "Etcd")],
+    Role.WORKER: [("Node",)],
+}
 
 # A file, so that a command that reads its input cannot swallow the script; in /run, which is memory, for the token.
 _RUN_AS_SSH_USER = r"""

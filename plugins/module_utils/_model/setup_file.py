@@ -84,7 +84,7 @@ def _load(content: str | bytes) -> Any:
 
     # As written, or the version 1.30 would become 1.3.
     for kind in ("int", "float", "bool", "timestamp", "value"):
-        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", Loader.construct_yaml_str)
+        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", lambda _, node: _text(node.value, f"a {node.tag}"))
     try:
         loader = Loader(content)
         documents = []

@@ -1,0 +1,260 @@
+"""The scripts of host preparation, run by bash against stand-ins for the Red Hat family's programs."""
+
+import json
+import random
+import shutil
+import tomllib
+from dataclasses import replace
+
+import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._host import packages, runtime, system, trust
+from ansible_collections.machinist.k8s.plugins.module_utils._image.archives import File, write_tree
+from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
+from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Kubeadm, Packages, Proxy, Registry
+from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec
+from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
+
+from tests.lab.fake_root import FakeRoot
+from tests.lab.repository import CNI_PLUGINS, certificate, pem
+
+OLD, NEW = Version(1, 33, 4), Version(1, 34, 3)
+PASSWORD = "a\"b\\c'$(touch /hit)&\n[registry.é"
+CREDENTIALS = Credentials(proxy_login="al ice:p@ss:'", registry_passwords={"docker.io": PASSWORD})
+PLAIN = ClusterSpec(name="lab", pools=())
+COMPANY = replace(
+    PLAIN,
+    proxy=Proxy(http="http://proxy.test:3128"),
+    trusted_cas=(pem(certificate("CA")),),
+    registries={
+        "docker.io": Registry(mirrors=("https://a.test/", "http://b.test/v2/hub"), username="robot"),
+        "own.test:5000": Registry(insecure=True),
+    },
+)
+CONFIG = "/etc/containerd/config.toml"
+
+
+@pytest.fixture
+def host(tmp_path):
+    host = FakeRoot(tmp_path / "root")
+    host.offer(OLD)
+    host.offer(NEW)
+    host.write("/etc/fstab", "/dev/a / xfs defaults 0 0\n/dev/b\tnone swap defaults 0 0\n/dev/c /swap xfs rw 0 0\n")
+    host.write("/proc/swaps", "Filename\n/dev/b partition\n")
+    host.write("/etc/selinux/config", "SELINUX=enforcing\n")
+    return host
+
+
+def install(kubeadm=NEW, kubelet=NEW, source="auto"):
+    return packages.packages_script(Packages(), kubeadm=kubeadm, kubelet=kubelet, source=source)
+
+
+def configure(cluster=PLAIN):
+    return runtime.runtime_script(cluster, CREDENTIALS, NEW)
+
+
+def all_scripts(cluster):
+    first = trust.trust_script(cluster, CREDENTIALS, trust.load_certificates(cluster), trust.no_proxy(cluster, ()))
+    return [first, system.host_script(cluster), install(), configure(cluster)]
+
+
+def test_a_bare_host_is_prepared_once_and_company_settings_can_be_taken_back(host):
+    calls = host.apply(*all_scripts(COMPANY))
+    assert (
+        "dnf -y --enablerepo=machinist-* install containerd.io iptables iproute conntrack-tools kubernetes-cni "
+        "kubeadm-1.34.3 kubelet-1.34.3 kubectl-1.34.3"
+    ) in calls
+    assert host.read("/state/dnf-environment") == "http://al%20ice:p%40ss%3A%27@proxy.test:3128 1\n"
+    assert "/linux/centos/$releasever/$basearch/stable\n" in host.read("/etc/yum.repos.d/machinist-containerd.repo")
+    assert [line[0] for line in host.read("/etc/fstab").splitlines()] == ["/", "#", "/"]
+    assert {"swapoff -a", "setenforce 0", "modprobe br_netfilter", "systemctl -q enable kubelet.service"} < set(calls)
+    assert host.read("/etc/selinux/config") == "SELINUX=permissive\n"
+    assert host.read("/state/firewall") == host.read("/state/firewall-permanent")
+    assert {"6443/tcp", "10.244.0.0/16"} < set(host.read("/state/firewall").split())
+    assert host.read("/state/bundle") == COMPANY.trusted_cas[0]
+    secret = {
+        path: mode for path, (text, mode) in host.files("/etc", "/var").items() if "robot" in text or "%40" in text
+    }
+    assert secret == {CONFIG[1:]: 0o100600, "var/lib/machinist/proxy.env": 0o100600}
+
+    before = host.files("/etc", "/state")
+    calls = host.apply(*all_scripts(COMPANY))
+    assert host.files("/etc", "/state") == before
+    assert {call.split()[0] for call in calls} == {"sysctl", "getenforce", "firewall-cmd", "systemctl"}
+    assert [call for call in calls if "systemctl" in call] == ["systemctl start containerd.service"]
+
+    host.apply(*all_scripts(PLAIN))
+    assert host.read("/state/running-containerd.service") == host.read(CONFIG)
+    left = repr(host.files("/etc", "/var"))
+    assert [word for word in ("robot", "proxy", "CERTIFICATE", ".test") if word in left] == []
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_being_killed_again_and_again_ends_in_the_same_machine(host, tmp_path, seed):
+    host.install("containerd.io")
+    host.write("/state/running-containerd.service", "")
+    killed = FakeRoot(tmp_path / "killed")
+    for folder in ("etc", "state", "proc", "packages"):
+        shutil.copytree(host.path(folder), killed.path(folder), dirs_exist_ok=True)
+    killed.install("containerd.io")
+    chance, kills = random.Random(seed), 0
+    for script in all_scripts(COMPANY):
+        host.apply(script)
+        for _ in range(2):
+            prologue = (
+                f"set -T; steps={chance.randint(1, 9)}\n"
+                "trap 'if [[ $BASH_COMMAND == @(mv|rm|:|sed|swapoff|systemctl|update-ca-trust|unattended)\\ * ]] && "
+                "((--steps == 0)); then kill -9 $$; fi' DEBUG\n"
+            )
+            kills += killed.run(script, prologue=prologue).status == -9
+        killed.apply(script)
+    assert kills
+    assert killed.files("/etc", "/state", "/opt") == host.files("/etc", "/state", "/opt")
+
+
+def test_swap_stays_when_the_kubelet_allows_it(host):
+    cluster = replace(PLAIN, kubeadm=Kubeadm(kubelet_configuration={"failSwapOn": False}))
+    assert "swapoff -a" not in host.apply(system.host_script(cluster))
+    assert "#" not in host.read("/etc/fstab")
+
+
+def test_kubeadm_and_the_kubelet_come_from_their_own_minors(host):
+    calls = host.apply(install(NEW, OLD))
+    assert any(call.endswith("kubeadm-1.34.3 kubelet-1.33.4 kubectl-1.33.4") for call in calls)
+    repositories = host.read("/etc/yum.repos.d/machinist-kubernetes.repo")
+    assert ("v1.34/rpm/\n" in repositories, "v1.33/rpm/\n" in repositories) == (True, True)
+    assert repositories.count("enabled=0") == 2
+
+
+def test_wrong_versions_are_named(host):
+    assert "has no kubeadm, but 1.34.3 is needed" in host.failure(install(source="preinstalled"))
+    host.install("kubeadm-1.34.3", "kubelet-1.33.4")
+    assert "has kubelet 1.33.4, but 1.34.3 is needed" in host.failure(install(source="preinstalled"))
+    assert "/usr/bin/kubeadm is 1.34.3" in host.failure(install(Version(1, 34, 9), None))
+
+
+def test_files_bring_a_runtime_and_images_wait_for_it(host, tmp_path):
+    folder = tmp_path / "1.34.3"
+    for package in ("kubeadm-1.34.3", "kubelet-1.34.3", "kubectl-1.34.3", "containerd.io"):
+        shutil.copytree(host.path(f"/packages/{package}/usr"), folder, dirs_exist_ok=True)
+    for name in ("runc", "containerd-shim-runc-v2"):
+        (folder / "bin" / name).write_text("")
+    shutil.copytree(host.path("/packages/kubernetes-cni/opt/cni/bin"), folder / "cni")
+    (folder / "images").mkdir()
+    write_tree(folder / "images/a b.tar", {"manifest.json": File(json.dumps([{"RepoTags": ["box:1"]}]))})
+    host.install("iptables", "iproute", "conntrack-tools")
+    assert packages.packages_folder(Packages(directory=f"{tmp_path}/{{version}}"), NEW) == folder
+
+    packages.stage_files(host, kubeadm_folder=folder, kubelet_folder=folder, timeout=120)
+    calls = host.apply(install(source="files"), configure())
+    assert not [call for call in calls if call.startswith("dnf")]
+    assert host.read("/state/images") == "docker.io/library/box:1\n"
+    assert sorted(file.name for file in host.path("/opt/cni/bin").iterdir()) == sorted(CNI_PLUGINS)
+    assert "ExecStart=/usr/bin/containerd" in host.read("/usr/lib/systemd/system/containerd.service")
+    assert host.files("/var/lib/machinist/staged") == {}
+
+    host.uploads.clear()
+    packages.stage_files(host, kubeadm_folder=folder, kubelet_folder=folder, timeout=120)
+    assert host.uploads == []
+
+    shutil.copy(host.path("/packages/kubeadm-1.33.4/usr/bin/kubeadm"), folder / "bin")
+    packages.stage_files(host, kubeadm_folder=folder, kubelet_folder=None, timeout=120)
+    assert "is 1.33.4, but 1.35.0 is needed" in host.failure(install(Version(1, 35, 0), None, "files"))
+    assert "1.34.3" in host.read("/usr/bin/kubeadm")
+
+
+DEBIAN = """\
+version = 2
+[plugins]
+  [plugins."io.containerd.grpc.v1.cri"]
+    max_concurrent_downloads = 9
+    [plugins."io.containerd.grpc.v1.cri".cni] # mine
+      bin_dir = "/usr/lib/cni"
+"""
+DOCKER = '#root = "/x"\ndisabled_plugins = [\n  "cri",\n  "zfs",\n]'
+VERSION_3 = """\
+version = 3
+[plugins.'io.containerd.cri.v1.images'.pinned_images]
+  sandbox = 'registry.k8s.io/pause:3.8'
+[plugins.'io.containerd.cri.v1.images'.registry]
+  config_path = ''
+[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]
+  SystemdCgroup=false
+[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.kata.options]
+  SystemdCgroup = false
+[plugins.'io.containerd.cri.v1.runtime'.cni]
+  bin_dir = ''
+  bin_dirs = ['/opt/cni/bin']
+"""
+
+
+@pytest.mark.parametrize(
+    ("containerd", "given", "version", "kept"),
+    [
+        ("1.7.28", DEBIAN, 2, "max_concurrent_downloads = 9"),
+        ("2.1.4", DEBIAN.replace("\n", "\r\n"), 2, "# mine"),
+        ("1.6.20", DOCKER, 2, '"zfs"'),
+        ("2.1.4", DOCKER, 3, '#root = "/x"'),
+        ("2.1.4", VERSION_3, 3, "kata.options]\n  SystemdCgroup = false"),
+        ("2.1.4", "", 3, ""),
+    ],
+    ids=["debian", "crlf", "docker-1", "docker-2", "default-2", "empty"],
+)
+def test_containerd_gets_our_settings_and_keeps_the_rest(host, containerd, given, version, kept):
+    host.install("containerd.io", "kubeadm-1.34.3")
+    host.write("/state/containerd-version", containerd)
+    host.write(CONFIG, given)
+    script = configure(replace(COMPANY, kubeadm=Kubeadm(cluster_configuration={"imageRepository": "own.test/k8s"})))
+    host.apply(script)
+    config = tomllib.loads(host.read(CONFIG))
+    assert (config["version"], kept in host.read(CONFIG)) == (version, True)
+    assert "cri" not in config.get("disabled_plugins", ())
+    if version == 2:
+        images = cri = config["plugins"]["io.containerd.grpc.v1.cri"]
+        assert (cri["sandbox_image"], cri["cni"]["bin_dir"]) == ("own.test/k8s/pause:3.10", "/opt/cni/bin")
+    else:
+        images, cri = (config["plugins"][f"io.containerd.cri.v1.{name}"] for name in ("images", "runtime"))
+        assert images["pinned_images"]["sandbox"] == "own.test/k8s/pause:3.10"
+        assert not cri.get("cni", {}).get("bin_dir")
+    runc = {"runtime_type": "io.containerd.runc.v2", "options": {"SystemdCgroup": True}}
+    assert cri["containerd"]["runtimes"]["runc"] == runc
+    assert images["registry"] == {
+        "config_path": "/etc/containerd/certs.d",
+        "configs": {"registry-1.docker.io": {"auth": {"username": "robot", "password": PASSWORD}}},
+    }
+    assert host.apply(script) == ["systemctl start containerd.service"]
+
+
+def test_mirrors_come_in_order_and_the_users_file_comes_back(host):
+    host.install("containerd.io", "kubeadm-1.34.3")
+    host.write(CONFIG, 'version = 2\n[plugins."io.containerd.grpc.v1.cri".registry]\nconfig_path = "/etc/a:/etc/b"\n')
+    host.write("/etc/a/docker.io/hosts.toml", "# mine\n")
+    host.apply(configure(COMPANY))
+    hub = tomllib.loads(host.read("/etc/a/docker.io/hosts.toml"))
+    assert hub["server"] == "https://registry-1.docker.io"
+    overrides = [(url, mirror.get("override_path")) for url, mirror in hub["host"].items()]
+    assert overrides == [("https://a.test", None), ("http://b.test/v2/hub", True)]
+    assert tomllib.loads(host.read("/etc/a/own.test:5000/hosts.toml"))["skip_verify"]
+    host.apply(configure())
+    assert host.files("/etc/a") == {"etc/a/docker.io/hosts.toml": ("# mine\n", 0o100644)}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("[plugins.cri]\n", "format of version 1"),
+        ('version = 2\n[plugins."io.containerd.grpc.v1.cri".registry.mirrors."a"]\n', "registry.mirrors"),
+        ("version = 2\n", "containerd rejects"),
+    ],
+)
+def test_a_configuration_that_cannot_be_edited_is_left_alone(host, given, message):
+    host.install("kubeadm-1.34.3")
+    host.write("/usr/bin/containerd", "#!/bin/bash\nexit 1\n")
+    host.write(CONFIG, given)
+    assert message in host.failure(configure(COMPANY))
+    assert host.read(CONFIG) == given
+
+
+def test_a_user_name_needs_a_password():
+    with pytest.raises(InvalidInput, match=r"registries.docker.io.username: has no password"):
+        runtime.runtime_script(COMPANY, Credentials(), NEW)
