@@ -25,6 +25,10 @@ class MultipassSubject(Subject):
         files = [*self.folder.glob("marks/*"), *self.folder.glob("data/machinist/.multipass/*")]
         return instances | {str(path) for path in files}
 
+    def current_boot(self, name):
+        vm = self.multipass.instances[name]
+        return f"{vm.serial}.{vm.boots}" if vm.running else ""
+
     def add_stranger(self, name):
         self.multipass.add_stranger(name)
 
