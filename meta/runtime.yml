@@ -1,6 +1,55 @@
 ---
 requires_ansible: ">=2.19.0"
+action_groups:
+  cluster:
+    - bootstrap_check
+    - cluster_kubeconfig
+    - cluster_lease
+    - cluster_plan
+    - machine_create
+    - machine_delete
+    - machine_evacuate
+    - machine_info
+    - machine_power
+    - machine_ssh_keys
+    - node_bootstrap
+    - node_remediate
+    - node_remove
+    - node_upgrade
+    - provider_id
 plugin_routing:
   modules:
-    node_drain: {action_plugin: machinist.k8s.progress}
-    node_image: {action_plugin: machinist.k8s.progress}
+    bootstrap_check:
+      action_plugin: machinist.k8s.progress
+    cluster_kubeconfig:
+      action_plugin: machinist.k8s.progress
+    cluster_lease:
+      action_plugin: machinist.k8s.progress
+    cluster_plan:
+      action_plugin: machinist.k8s.progress
+    machine_create:
+      action_plugin: machinist.k8s.progress
+    machine_delete:
+      action_plugin: machinist.k8s.progress
+    machine_evacuate:
+      action_plugin: machinist.k8s.progress
+    machine_info:
+      action_plugin: machinist.k8s.progress
+    machine_power:
+      action_plugin: machinist.k8s.progress
+    machine_ssh_keys:
+      action_plugin: machinist.k8s.progress
+    node_bootstrap:
+      action_plugin: machinist.k8s.progress
+    node_drain:
+      action_plugin: machinist.k8s.progress
+    node_image:
+      action_plugin: machinist.k8s.progress
+    node_remediate:
+      action_plugin: machinist.k8s.progress
+    node_remove:
+      action_plugin: machinist.k8s.progress
+    node_upgrade:
+      action_plugin: machinist.k8s.progress
+    provider_id:
+      action_plugin: machinist.k8s.progress

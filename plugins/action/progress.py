@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import tempfile
 import threading
+from pathlib import Path
 from typing import IO, Any
 
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
+from ..module_utils._folders import WORKING_FOLDER_VARIABLE
 from ..module_utils._progress import PROGRESS_FILE_VARIABLE
 
 
@@ -22,6 +24,7 @@ class ActionModule(ActionBase):
         if local:
             # Discovery may find a Python that lacks our libraries; the one that runs Ansible has them.
             task_vars.setdefault("ansible_python_interpreter", task_vars.get("ansible_playbook_python"))
+            self._task.environment = [*(self._task.environment or []), {WORKING_FOLDER_VARIABLE: str(Path.cwd())}]
         if not local or self._task.async_val or self._task.no_log:
             return self._execute(task_vars)
         with tempfile.NamedTemporaryFile("r", prefix="machinist-progress-", encoding="utf-8") as lines:

@@ -12,10 +12,17 @@ from pathlib import Path
 from ._progress import Progress
 from ._waiting import NotYet, wait_for
 
+# Ansible runs a module in its playbook's folder, which for our playbooks lies inside the collection.
+WORKING_FOLDER_VARIABLE = "MACHINIST_WORKING_FOLDER"
+
 
 def data_folder() -> Path:
     """Local machines and their keys."""
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "machinist"
+
+
+def cluster_folder(cluster: str) -> Path:
+    return data_folder() / "clusters" / cluster
 
 
 def cache_folder() -> Path:

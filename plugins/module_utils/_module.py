@@ -4,30 +4,38 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ._errors import MachinistError
-from ._outcome import Outcome
+from ._folders import WORKING_FOLDER_VARIABLE
+from ._outcome import Outcome, Task
 from ._progress import PROGRESS_FILE_VARIABLE, Progress
 
+__all__ = ["Task", "run"]
 
-@dataclass(frozen=True)
-class Task:
-    """What a module's logic is given."""
 
-    params: Mapping[str, Any]
-    check_mode: bool = False
-    progress: Progress = field(default_factory=Progress)
+class _QuietModule(AnsibleModule):
+    """Keeps its arguments, which hold user data and kubeconfigs, out of the system log and out of its result."""
+
+    def _log_invocation(self) -> None:
+        pass
+
+    def _return_formatted(self, kwargs: dict[str, Any]) -> None:
+        super()._return_formatted({**kwargs, "invocation": {}})
 
 
 def run(logic: Callable[[Task], Outcome], options: Mapping[str, Any], **constraints: Any) -> None:
     """Run `logic` as a module and exit. `constraints` are AnsibleModule's, such as mutually_exclusive."""
-    module = AnsibleModule(argument_spec=dict(options), supports_check_mode=True, **constraints)
+    module = _QuietModule(argument_spec=dict(options), supports_check_mode=True, **constraints)
     progress = Progress(_progress_writer(), secrets=module.no_log_values)
+    # Ansible would blank each secret wherever it occurs, so the password "shop" would garble the name shop-work-0.
+    # No result holds a secret; we mask messages and logs ourselves.
+    module.no_log_values.clear()
+    if folder := os.environ.get(WORKING_FOLDER_VARIABLE):
+        os.chdir(folder)
     try:
         outcome = logic(Task(module.params, module.check_mode, progress))
     except MachinistError as error:

@@ -1,10 +1,19 @@
-"""What a workflow gives back to its module."""
+"""What a module gives to its workflow, and gets back."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from ._progress import Progress
+
+
+@dataclass(frozen=True)
+class Task:
+    params: Mapping[str, Any]
+    check_mode: bool = False
+    progress: Progress = field(default_factory=Progress)
 
 
 @dataclass(frozen=True)

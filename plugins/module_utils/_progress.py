@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 PROGRESS_FILE_VARIABLE = "MACHINIST_PROGRESS_FILE"
+REMINDER_SECONDS = 30
 
 
 class Progress:
@@ -25,6 +27,22 @@ class Progress:
         line = self.mask(f"{minutes:3d}:{seconds:02d}  {subject}: {message}")
         with self._lock:
             self._write(" ".join(line.splitlines()))
+
+    @contextmanager
+    def reminding(self, subject: str, message: str) -> Iterator[None]:
+        """Repeat `message` during one long call."""
+        finished = threading.Event()
+
+        def remind() -> None:
+            while not finished.wait(REMINDER_SECONDS):
+                self.say(subject, message)
+
+        if self._write is not None:
+            threading.Thread(target=remind, daemon=True).start()
+        try:
+            yield
+        finally:
+            finished.set()
 
     def hide(self, secret: str) -> None:
         """Keep a secret that was made or read during the run out of progress lines and failure messages."""

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ._errors import TimedOut, Unreachable
-from ._progress import Progress
+from ._progress import REMINDER_SECONDS, Progress
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-REMINDER_SECONDS = 30
 
 
 @dataclass(frozen=True)

@@ -150,7 +150,7 @@ from ..module_utils._kube.drain import DrainOptions
 from ..module_utils._kube_auth import KUBE_AUTH_OPTIONS, connect_with_options
 from ..module_utils._module import Task, run
 from ..module_utils._outcome import Outcome
-from ..module_utils._workflows.draining import ensure_cordoned, ensure_drained, ensure_uncordoned
+from ..module_utils._workflows.node_drain import ensure_cordoned, ensure_drained, ensure_uncordoned
 
 OPTIONS = {
     **KUBE_AUTH_OPTIONS,

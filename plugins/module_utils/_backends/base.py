@@ -52,6 +52,7 @@ class Backend(ABC, Generic[S]):
     default_user: ClassVar[str] = "machinist"
     default_remediation: ClassVar[str] = "replace"
     parallel: ClassVar[int] = 16  # How many machines are created or deleted at once.
+    patience: ClassVar[int] = 1  # Multiplies the default deadlines of its machines, and unlike `slowness` nothing else.
 
     def __init__(self, settings: S, context: Context) -> None:
         self.settings = settings
@@ -137,6 +138,10 @@ class Backend(ABC, Generic[S]):
     def api_addresses(self, machine: Machine) -> Sequence[str]:
         """Each host:port at which the controller may reach port 6443 of this control plane without SSH."""
         return [f"{machine.internal_ip}:6443"] if machine.internal_ip else []
+
+    def node_subnet(self, spec: MachineSpec) -> str:
+        """The range that holds a machine's node address, where its default route would mislead it."""
+        return ""
 
     def slowness(self) -> int:
         """Above 1 where machines are emulated: default deadlines are multiplied by it."""

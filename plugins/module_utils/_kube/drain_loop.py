@@ -17,8 +17,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from .._errors import MachinistError, Unreachable
-from .._progress import Progress
-from .._waiting import REMINDER_SECONDS
+from .._progress import REMINDER_SECONDS, Progress
 from .client import ApiError, Json, KubeClient
 from .cordon import node_path
 from .drain_eviction import PARALLEL_EVICTIONS, Answer, Budgets, Verdict, evict

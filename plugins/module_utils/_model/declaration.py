@@ -128,7 +128,8 @@ class Parser:
         return _HOST.build({"address": values.get("name"), **values}, path)
 
     def _settings(self, backend: str, layers: _Layers) -> Any:
-        return Section(self._find(backend, "backend").settings_type).build(layers.get(backend, {}), backend)
+        given = {} if backend in _LAYERED else layers.get(backend, {})  # `ssh` is also the section on logging in.
+        return Section(self._find(backend, "backend").settings_type).build(given, backend)
 
 
 def _node_kubeadm(cluster: NodeKubeadm, pool: NodeKubeadm) -> NodeKubeadm:

@@ -47,6 +47,7 @@ from .values import (
 )
 
 MAX_MACHINES = 5000
+CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 
 
 class Role(StrEnum):
@@ -121,6 +122,12 @@ class PoolSpec(Inherited):
     @property
     def makes_nodes(self) -> bool:
         return self.bootstrap is not Bootstrap.NONE
+
+    @property
+    def node_taints(self) -> tuple[Taint, ...]:
+        if self.taints is None:
+            return (Taint(key=CONTROL_PLANE_LABEL),) if self.is_control_plane else ()
+        return self.taints
 
     @cached_property
     def hosts_by_name(self) -> Mapping[str, Host]:

@@ -1,50 +1,34 @@
-"""What node_drain does: drain, cordon or uncordon one node of any cluster."""
+"""Draining our own nodes, with the declaration's settings."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from .._kube.client import KubeClient
-from .._kube.cordon import cordon, cordon_purpose, is_cordoned, read_node, uncordon
-from .._kube.drain import drain, preview
-from .._kube.drain_model import DrainOptions, DrainResult, describe, is_dead
-from .._outcome import Outcome
-from .._progress import Progress
-
-PURPOSE = "drain"
+from .._kube.cordon import uncordon
+from .._kube.drain import DrainOptions, drain
+from .._kube.nodes import set_activity
+from .._model.node import Activity
+from .session import Session
 
 
-def ensure_drained(
-    client: KubeClient, name: str, options: DrainOptions, progress: Progress, *, check_mode: bool
-) -> Outcome:
-    result = preview(client, name, options) if check_mode else drain(client, name, options, progress, purpose=PURPOSE)
-    warnings = []
-    if result.blocked:
-        warnings.append(f"A drain of {name} would have to wait: {describe(result.blocked)}.")
-    if result.terminating:
-        warnings.append(f"{name} has stopped reporting, so the pods listed in 'terminating' may still be running.")
-    return replace(_outcome(result), warnings=warnings)
+def mark(session: Session, name: str, activity: Activity | None, *, deadline: float | None = None) -> None:
+    session.access.ask("the Node", lambda client: set_activity(client, name, activity, deadline=deadline), subject=name)
 
 
-def ensure_cordoned(client: KubeClient, name: str, *, check_mode: bool) -> Outcome:
-    node = read_node(client, name)
-    changed = not is_cordoned(node) if check_mode else cordon(client, name, PURPOSE, node=node)
-    return _outcome(DrainResult(changed, was_cordoned=not changed, cordoned=True, node_dead=is_dead(node)))
+def drain_node(session: Session, name: str, purpose: Activity, options: DrainOptions | None = None) -> None:
+    settings = session.cluster.drain
+    options = options or DrainOptions(
+        timeout=max(settings.timeout, 1),
+        force=settings.force,
+        delete_emptydir_data=settings.delete_emptydir_data,
+        wait_for_volumes=settings.wait_for_volumes,
+    )
+    session.lease.check()
+    session.changed = True
+    session.access.ask(
+        "the drain", lambda client: drain(client, name, options, session.progress, purpose=purpose), subject=name
+    )
 
 
-def ensure_uncordoned(client: KubeClient, name: str, *, keep_foreign: bool, check_mode: bool) -> Outcome:
-    node = read_node(client, name)
-    was_cordoned = is_cordoned(node)
-    changed = was_cordoned and (not keep_foreign or cordon_purpose(node) == PURPOSE)
-    if changed and not check_mode:
-        changed = uncordon(client, name, only_ours=keep_foreign, purpose=PURPOSE)
-    return _outcome(DrainResult(changed, was_cordoned, cordoned=was_cordoned and not changed, node_dead=is_dead(node)))
-
-
-def _outcome(result: DrainResult) -> Outcome:
-    waiting = [blocker.pod for blocker in result.blocked]
-    diff = {
-        "before": {"cordoned": result.was_cordoned, "pods": sorted([*result.evicted, *waiting, *result.ignored])},
-        "after": {"cordoned": result.cordoned, "pods": sorted([*waiting, *result.ignored])},
-    }
-    return Outcome(result.changed, result.as_results(), diff if result.changed else None)
+def undo_cordon(session: Session, name: str, purpose: Activity) -> None:
+    session.access.ask(
+        "the uncordon", lambda client: uncordon(client, name, only_ours=True, purpose=purpose), subject=name
+    )

@@ -1,0 +1,7 @@
+---
+- name: Check every machine of a cluster
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  roles:
+    - machinist.k8s.bootstrap_check

@@ -1,0 +1,64 @@
+"""Documents the options in module_utils/_options.py."""
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  cluster:
+    description:
+      - The declaration, as a mapping or as YAML text. Its keys are listed in docs/declaration.md.
+      - Relative paths in it start at the folder from which Ansible was run.
+    type: raw
+    required: true
+  credentials:
+    description:
+      - Secrets, as a mapping with any of the keys C(ssh_private_key), C(ssh_key_passphrase), C(ssh_password),
+        C(sudo_password), C(hosts), C(join_kubeconfig), C(kubevirt_kubeconfig), C(metal_hmac_key), C(metal_token),
+        C(registry_passwords), C(proxy_login) and C(backend).
+      - Each falls back to the environment variable of its name, such as E(MACHINIST_SUDO_PASSWORD).
+    type: raw
+attributes:
+  check_mode:
+    description: Reads the world and returns what a real run would do.
+    support: full
+  diff_mode:
+    description: Shows what changes.
+    support: full
+"""
+
+    NAMES = r"""
+options:
+  names:
+    description: Only these machines. An empty list is none; without the option it is all.
+    type: list
+    elements: str
+"""
+
+    RUN_ID = r"""
+options:
+  run_id:
+    description:
+      - Joins tasks into one run, which holds the cluster's Lease from one to the next. M(machinist.k8s.cluster_plan)
+        returns one, and M(machinist.k8s.cluster_lease) ends the run.
+      - Without it, the task takes the Lease and releases it at its end.
+    type: str
+"""
+
+    CONFIRM = r"""
+options:
+  confirm:
+    description:
+      - The cluster's name, or the digest of a plan, which approves that plan and no other.
+      - Needed to tear down, drop a pool, remove a control plane, replace machines, or remove more machines than
+        C(limits.max_delete).
+    type: str
+"""
+
+    FORGET = r"""
+options:
+  forget:
+    description: Orphans to give up. Their Nodes are deleted, and whatever is left of their machines stays as it is.
+    type: list
+    elements: str
+    default: []
+"""

@@ -1,0 +1,93 @@
+"""The files that a new machine boots from."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from ipaddress import IPv4Interface
+from pathlib import Path
+
+from ..._errors import InvalidInput
+from ..._image.download import fetch
+from ..._image.hypervisor import write_seed
+from ..._image.node_image import ensure_node_image
+from ..._image.programs import require_program, run_program
+from ..._model.spec import PoolSpec
+from ..._model.values import format_size
+from ..._progress import Progress
+from .process import mac_addresses
+from .store import Record
+
+
+@dataclass(frozen=True)
+class BaseImage:
+    """`files` maps the name that each has in a machine's folder to its source."""
+
+    files: dict[str, Path]
+    format: str
+    size: int
+    kernel_arguments: str = ""
+
+
+def is_url(image: str) -> bool:
+    return image.startswith(("http://", "https://"))
+
+
+def base_image(pool: PoolSpec, version: str, architecture: str, progress: Progress) -> BaseImage:
+    """Downloads or builds it if it is not in the cache."""
+    kernel_arguments = ""
+    if not pool.image:
+        image = ensure_node_image(version, architecture, progress)
+        files = {"base": image.disk, "kernel": image.kernel, "initrd": image.initrd}
+        kernel_arguments = image.kernel_arguments
+    elif is_url(pool.image):
+        files = {"base": fetch(pool.image, pool.image_checksum, progress)}
+    else:
+        files = {"base": Path(pool.image).expanduser().resolve()}
+        if not files["base"].is_file():
+            raise InvalidInput(f"{pool.path}.image", f"there is no file {files['base']}.")
+    facts = json.loads(qemu_img("info", "--output=json", "-U", files["base"]))
+    if "backing-filename" in facts:
+        raise InvalidInput(f"{pool.path}.image", "needs a backing file.", hint="Flatten it with qemu-img convert.")
+    if pool.disk and pool.disk < facts["virtual-size"]:
+        raise InvalidInput(f"{pool.path}.disk", f"is below the image's {format_size(facts['virtual-size'])}.")
+    return BaseImage(files, facts["format"], facts["virtual-size"], kernel_arguments)
+
+
+def fill_folder(folder: Path, name: str, record: Record, base: BaseImage, user_data: str) -> None:
+    folder.mkdir(mode=0o700)
+    for link, source in base.files.items():
+        try:
+            # A hard link keeps the machine whole when the cache is emptied or the image replaced.
+            os.link(source, folder / link)
+        except OSError:
+            (folder / link).symlink_to(source)
+    qemu_img("create", "-q", "-f", "qcow2", "-b", "base", "-F", base.format, folder / "disk.qcow2", str(record.disk))
+    meta_data = json.dumps({"instance-id": record.uid, "local-hostname": name})
+    write_seed(folder / "seed.iso", user_data, meta_data, json.dumps(_network_config(record.address)))
+
+
+def qemu_img(*arguments: str | Path) -> str:
+    program = require_program("qemu-img", debian="qemu-utils", homebrew="qemu")
+    return run_program(
+        [program, *arguments], subject="a disk", what=str(arguments[0]), timeout=300, progress=Progress()
+    )
+
+
+def _network_config(address: str) -> dict[str, object]:
+    way_in, on_subnet = mac_addresses(address)
+    # Services need some default route. Where the internet is on, that of DHCP wins by its lower metric.
+    nowhere = {"to": "0.0.0.0/0", "via": str(IPv4Interface(address).network[1]), "metric": 2000}
+    return {
+        "version": 2,
+        "ethernets": {
+            "wan0": {"match": {"macaddress": way_in}, "set-name": "wan0", "dhcp4": True},
+            "lan0": {
+                "match": {"macaddress": on_subnet},
+                "set-name": "lan0",
+                "addresses": [address],
+                "routes": [nowhere],
+            },
+        },
+    }

@@ -1,0 +1,164 @@
+"""Hosts that the user already has. Creating one claims it with a record; deleting one resets it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from .._errors import Denied, InvalidInput, Refused, Unreachable
+from .._host.reset import reset_script
+from .._host.script import STATE, Script
+from .._host.shell import Login, Shell, output_of
+from .._model.machine import CLUSTER_LABEL, Address, Machine, Marks, Power, State, require_known_format
+from .._model.route import SshRoute
+from .._model.rules import refuse_fields
+from .._model.spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
+from .._waiting import NotYet, wait_for
+from .base import Backend, NewMachine
+
+RECORD_FORMAT = 1
+RECORD = f"{STATE}/machine.json"
+
+_READ = """
+cat /proc/sys/kernel/random/boot_id
+if [ -e "$RECORD" ]; then cat "$RECORD"; exit; fi
+for sign in /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/manifests/*.yaml \\
+    /var/lib/etcd/member /var/lib/rancher/k3s/agent /var/lib/rancher/rke2/agent /var/lib/k0s/kubelet.conf \\
+    /var/snap/microk8s/current; do
+  if [ -e "$sign" ]; then echo "$sign"; exit; fi
+done
+"""
+# A link cannot replace a file, so of two runs that claim at once only one wins.
+_CLAIM = """
+install -d -m 700 "${RECORD%/*}"
+printf '%s\\n' "$CONTENT" > "$RECORD.$$"
+sync "$RECORD.$$"
+ln "$RECORD.$$" "$RECORD" 2>/dev/null || true
+rm -f "$RECORD.$$"
+"""
+_POWER = """setsid -f bash -c 'sleep 2; systemctl "$1"' - "$ACTION" </dev/null >/dev/null 2>&1"""
+
+
+@dataclass(frozen=True)
+class SshSettings:
+    """All its settings are those of logging in, under `ssh`."""
+
+
+class SshBackend(Backend[SshSettings]):
+    name = "ssh"
+    settings_type = SshSettings
+    takes_hosts = True
+    default_user = ""
+    default_remediation = "restart"
+    parallel = 200
+
+    @classmethod
+    def validate(cls, pool: PoolSpec, cluster: ClusterSpec) -> None:
+        refuse_fields(pool, ("cpus", "memory", "disk", "image", "image_checksum", "cloud_init", "user_data"))
+        if pool.bootstrap is Bootstrap.CLOUD_INIT:
+            raise InvalidInput(f"{pool.path}.bootstrap", "an existing host takes no user data.", hint="Use ssh.")
+
+    def machines(self) -> Sequence[Machine]:
+        return ()
+
+    def unread(self, spec: MachineSpec) -> Machine:
+        addresses = [Address("Hostname", spec.name)]
+        if spec.host and spec.host.node_ip:
+            addresses.insert(0, Address("InternalIP", spec.host.node_ip))
+        return replace(super().unread(spec), provider_id=f"ssh://{spec.name}", addresses=tuple(addresses))
+
+    def inspect(self, spec: MachineSpec, machine: Machine) -> Machine | None:
+        try:
+            with self._shell(spec, machine) as shell:
+                return self._read(spec, shell)
+        except Unreachable as error:
+            return replace(machine, state=State.UNKNOWN, confirmed=False, reason=str(error))
+
+    def create(self, new: NewMachine) -> None:
+        spec = new.spec
+        record = {"format": RECORD_FORMAT, "name": spec.name, "uid": str(uuid.uuid4()), "created": time.time()}
+        variables = {"RECORD": RECORD, "CONTENT": json.dumps({**record, "labels": new.marks.labels()})}
+        with self._shell(spec, self.unread(spec)) as shell:
+            if (found := self._read(spec, shell)) is None:
+                output_of(shell, Script("claim", _CLAIM, variables))
+                found = self._read(spec, shell)
+        if found and found.marks is None:
+            raise Refused(f"{spec.name} is not ours: {found.reason}.")
+
+    def delete(self, spec: MachineSpec, machine: Machine) -> None:
+        with self._shell(spec, machine) as shell:
+            found = self._read(spec, shell)
+            if found and found.marks and found.uid == machine.uid:
+                output_of(shell, reset_script(), timeout=2 * self.context.cluster.timeouts.seconds("phase"))
+
+    def power(self, spec: MachineSpec, machine: Machine, power: Power) -> None:
+        if power is not Power.RESTART:
+            hint = "Use its own power switch; state: restarted works."
+            raise Refused(f"SSH could never switch {spec.name} on again, so it only restarts it.", hint=hint)
+        with self._shell(spec, machine) as shell:
+            before = self._read(spec, shell)
+            output_of(shell, Script("power", _POWER, {"ACTION": "reboot"}))
+
+        def restarted() -> bool | NotYet:
+            try:
+                now = self.inspect(spec, machine)
+            except Denied as error:  # Logins are refused while it shuts down.
+                return NotYet(str(error))
+            return bool(now and before and now.confirmed and now.details != before.details) or NotYet()
+
+        timeout = self.context.cluster.timeouts.seconds("boot")
+        wait_for(restarted, subject=spec.name, what="the restart", timeout=timeout, progress=self.context.progress)
+
+    def ssh_route(self, spec: MachineSpec, machine: Machine) -> SshRoute:
+        return SshRoute(host=spec.host.address if spec.host else spec.name)
+
+    def api_addresses(self, machine: Machine) -> Sequence[str]:
+        hosts = (pool.hosts_by_name.get(machine.name) for pool in self.context.cluster.pools)
+        return [
+            f"{host.address}:6443" for host in hosts if host and not host.ssh.proxy_jump and ":" not in host.address
+        ]
+
+    @contextlib.contextmanager
+    def _shell(self, spec: MachineSpec, machine: Machine) -> Iterator[Shell]:
+        login = Login(
+            name=spec.name,
+            route=self.ssh_route(spec, machine),
+            ssh=spec.ssh,
+            credentials=self.context.credentials,
+            given=True,
+            host_key=machine.host_key,
+        )
+        if self.context.dialer is None:
+            raise Unreachable(f"There is no SSH client to reach {spec.name} with.")
+        with contextlib.closing(self.context.dialer.connect(login)) as shell:
+            yield shell
+
+    def _read(self, spec: MachineSpec, shell: Shell) -> Machine | None:
+        boot_id, _, text = output_of(shell, Script("read_record", _READ, {"RECORD": RECORD})).strip().partition("\n")
+        if not text:
+            return None
+        machine = replace(
+            self.unread(spec),
+            state=State.RUNNING,
+            confirmed=True,
+            host_key=shell.host_key,
+            details={"boot_id": boot_id},
+        )
+        if text.startswith("/"):
+            # With bootstrap: none, what runs on the host is the user's affair.
+            return (
+                replace(machine, reason=f"it is in another cluster ({text} exists)") if spec.pool.makes_nodes else None
+            )
+        try:
+            record = json.loads(text)
+            require_known_format(record["format"], RECORD_FORMAT, f"{RECORD} on {spec.name}")
+            marks = Marks.read(record["labels"], self.context.cluster.name)
+            if marks is None or record["name"] != spec.name:
+                return replace(machine, reason=f"it is {record['name']} of cluster {record['labels'][CLUSTER_LABEL]}")
+            return replace(machine, marks=marks, uid=record["uid"], created=record["created"])
+        except (ValueError, KeyError, TypeError):
+            return replace(machine, reason=f"its {RECORD} is damaged")

@@ -1,0 +1,36 @@
+"""The authorized_keys file of the user that we log in as."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .script import Script
+from .shell import Shell, output_of
+
+_FILE = r"""
+user=${SUDO_USER:-root}
+file=$(getent passwd "$user" | cut -d: -f6)/.ssh/authorized_keys
+"""
+_READ = """[ ! -e "$file" ] || grep -v '^[[:space:]]*#' "$file" || true"""
+# The user's own shell writes it, so that root follows no link in a folder that is not root's.
+_CHANGE = r"""
+runuser -u "$user" -- env ADD="$ADD" REMOVE="$REMOVE" bash -ec '
+  umask 077
+  mkdir -p "${1%/*}"
+  touch "$1"
+  if [ -n "$REMOVE" ]; then grep -vF -- "$REMOVE" "$1" || [ $? = 1 ]; else grep "" "$1" || [ $? = 1 ]; fi > "$1.new"
+  printf %s "$ADD" >> "$1.new"
+  mv -f "$1.new" "$1"
+' - "$file"
+"""
+
+
+def read_keys(shell: Shell) -> set[str]:
+    """Every word of the file, among which is each key's base64."""
+    return set(output_of(shell, Script("read_keys", _FILE + _READ)).split())
+
+
+def change_keys(shell: Shell, *, add: Sequence[str], remove: Sequence[str]) -> None:
+    """`add` has whole lines, `remove` the base64 of keys."""
+    variables = {"ADD": "".join(f"{line}\n" for line in add), "REMOVE": "\n".join(remove)}
+    output_of(shell, Script("change_keys", _FILE + _CHANGE, variables))

@@ -1,0 +1,28 @@
+"""Waiting for cloud-init on a machine."""
+
+from __future__ import annotations
+
+from .script import Script
+
+# Its result file says what `cloud-init status` says, without starting Python for each look.
+_WAIT = r"""
+result=/run/cloud-init/result.json
+[ -e /run/cloud-init/status.json ] || exit 0
+until [ -s "$result" ]; do
+  if [ "$SECONDS" -ge "$TIMEOUT" ]; then
+    tail -n 20 /var/log/cloud-init-output.log || true
+    echo "Waited $TIMEOUT s for cloud-init to finish."
+    exit 1
+  fi
+  sleep 1
+done
+text=$(<"$result")
+case ${text//[$' \n']/} in *'"errors":[]'*) exit 0 ;; esac
+tail -n 12 /var/log/cloud-init-output.log || true
+echo "cloud-init failed: ${text//$'\n'/}"
+exit 1
+"""
+
+
+def cloud_init_script(timeout: int) -> Script:
+    return Script("cloud_init", _WAIT, {"TIMEOUT": str(timeout)})

@@ -1,0 +1,88 @@
+"""etcd's membership, through its JSON gateway on a control plane. The client key never leaves that machine."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from .._errors import Unreachable
+from .._model.quorum import Member
+from .script import Script
+from .shell import Shell
+
+_CALL = r"""
+call() { # URL [BODY]
+  curl --silent --show-error --noproxy '*' --connect-timeout 5 --max-time "$SECONDS_PER_CALL" --cacert "$PKI/ca.crt" \
+    --cert "$PKI/healthcheck-client.crt" --key "$PKI/healthcheck-client.key" ${2:+--data "$2"} "$1"
+}
+"""
+_MEMBERS = r"""
+members=$(call "$URL/v3/cluster/member/list" {})
+echo "members $members"
+echo "status $(call "$URL/v3/maintenance/status" {})"
+for url in $(grep -o '"clientURLs":\["[^"]*"' <<<"$members" | cut -d'"' -f4); do
+  echo "$url $(call "$url/health" 2>/dev/null | tr -d '\n')" &
+done
+wait
+"""
+_WRITE = 'call "$URL$CALL" "$BODY"'
+
+
+@dataclass(frozen=True)
+class Etcd:
+    """Every failure is Unreachable: etcd refuses changes for some seconds after the last one, so callers try again."""
+
+    shell: Shell
+    url: str = "https://127.0.0.1:2379"
+    pki: str = "/etc/kubernetes/pki/etcd"
+    seconds_per_call: int = 20
+
+    def members(self) -> tuple[Member, ...]:
+        lines = dict(line.partition(" ")[::2] for line in self._run("etcd_members", _MEMBERS).splitlines())
+        listed = _object(lines.get("members", ""))
+        if "members" not in listed:
+            raise Unreachable(f"etcd did not list its members: {listed.get('message', 'no answer')}.")
+        leader = _object(lines.get("status", "")).get("leader")
+        members = []
+        for entry in listed["members"]:
+            client_url = next(iter(entry.get("clientURLs", ())), "")
+            members.append(
+                Member(
+                    id=str(entry["ID"]),
+                    name=entry.get("name", ""),
+                    address=urlsplit(entry["peerURLs"][0]).hostname or "",
+                    client_url=client_url,
+                    learner=bool(entry.get("isLearner")),
+                    healthy=_object(lines.get(client_url, "")).get("health") == "true",
+                    leader=entry["ID"] == leader,
+                )
+            )
+        return tuple(sorted(members, key=lambda member: (member.name, member.id)))
+
+    def move_leader(self, leader: Member, successor: Member) -> None:
+        self._write("etcd_move_leader", leader.client_url, "/v3/maintenance/transfer-leadership", targetID=successor.id)
+
+    def remove(self, member: Member) -> None:
+        self._write("etcd_remove", self.url, "/v3/cluster/member/remove", ID=member.id)
+
+    def _write(self, name: str, url: str, call: str, **body: str) -> None:
+        answer = _object(self._run(name, _WRITE, URL=url, CALL=call, BODY=json.dumps(body)))
+        if "message" in answer and "member not found" not in answer["message"]:
+            raise Unreachable(f"etcd refused: {answer['message']}.")
+
+    def _run(self, name: str, body: str, **variables: str) -> str:
+        variables = {"URL": self.url, "PKI": self.pki, "SECONDS_PER_CALL": str(self.seconds_per_call), **variables}
+        result = self.shell.run(Script(name, _CALL + body, variables), timeout=60 + 4 * self.seconds_per_call)
+        if result.status:
+            raise Unreachable(f"etcd did not answer: {result.errors.strip()}")
+        return result.output
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

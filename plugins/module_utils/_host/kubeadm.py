@@ -1,0 +1,147 @@
+"""Running kubeadm on a machine."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from .._model.values import Version
+from .kubeadm_config import (
+    PATCHES,
+    Invitation,
+    NodeInputs,
+    init_documents,
+    join_document,
+    kube_vip_manifest,
+    patch_files,
+    render,
+    upgrade_document,
+)
+from .probe import SENTINEL
+from .reset import UNDO_KUBEADM, UNDO_NETWORK
+from .script import STATE, Script
+
+_WITH_CONFIG = r"""
+config=$(mktemp /run/machinist-kubeadm.XXXXXX)
+trap 'rm -f "$config"' EXIT
+printf %s "$CONFIG" > "$config"
+mkdir -p "$PATCHES"
+"""
+
+# `intent` is on the disk before kubeadm starts and `joined` after it has ended well: all that a later run needs.
+_BEGIN = r"""
+[ ! -e "$STATE/joined" ] || exit 0
+if [ -e "$STATE/intent" ]; then
+  echo "Undoing an attempt that did not finish."
+  undo_kubeadm
+  undo_network
+elif [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then
+  echo "This machine has Kubernetes files that we did not make."
+  exit 1
+fi
+echo "$INTENT" > "$STATE/intent"
+sync
+"""
+_END = r"""
+mkdir -p "${SENTINEL%/*}"
+echo success > "$SENTINEL"
+sync
+: > "$STATE/joined"
+"""
+# admin.conf has no rights until init has ended, and init waits for the virtual address.
+_RUN = r"""
+vip=/etc/kubernetes/manifests/kube-vip.yaml
+[ -z "$FIRST_VIP" ] || put_file "$vip" "$FIRST_VIP"
+if [ "$INTENT" = init ]; then
+  kubeadm init --config "$config" --skip-token-print
+else
+  kubeadm join --config "$config"
+fi
+[ -z "$VIP" ] || put_file "$vip" "$VIP"
+"""
+_FIND_ADDRESS = r"""
+read -r _ _ _ address _ < <(ip -o -4 address show to "$SUBNET") || { echo "No address is in $SUBNET."; exit 1; }
+CONFIG=${CONFIG/'"@NODE_ADDRESS@"'/\"${address%/*}\"}
+"""
+_UPLOAD_CERTIFICATES = 'kubeadm init phase upload-certs --upload-certs --skip-certificate-key-print --config "$config"'
+_UPLOAD_CONFIGURATION = r"""
+kubeadm init phase upload-config kubeadm --config "$config"
+kubeadm init phase upload-config kubelet --config "$config"
+[ -z "$KUBE_PROXY" ] || kubeadm init phase addon kube-proxy --config "$config"
+"""
+_UPGRADE = r"""
+kubeadm upgrade "$COMMAND" --config "$config"
+rm -rf /etc/kubernetes/tmp/kubeadm-backup-manifests-*
+"""
+_RESTART_KUBELET = r"""
+# Newer kubelets reject this flag, and kubeadm does not write the file again.
+sed -i 's/ *--pod-infra-container-image=[^ "]*//' /var/lib/kubelet/kubeadm-flags.env
+systemctl daemon-reload
+systemctl restart kubelet
+"""
+
+
+def init_script(node: NodeInputs, version: Version, endpoint: str, interface: str) -> Script:
+    return _first_run("init", node, render(init_documents(node, version, endpoint)), interface)
+
+
+def join_script(node: NodeInputs, invitation: Invitation, interface: str = "") -> Script:
+    return _first_run("join", node, render([join_document(node, invitation)]), interface)
+
+
+def unattended_join_script(node: NodeInputs, invitation: Invitation, subnet: str) -> Script:
+    """For a machine that does not exist yet, and so must find its own address in `subnet`."""
+    if not subnet:
+        return join_script(node, invitation)
+    script = join_script(dataclasses.replace(node, address="@NODE_ADDRESS@"), invitation)
+    return dataclasses.replace(
+        script, body=_FIND_ADDRESS + script.body, variables={**script.variables, "SUBNET": subnet}
+    )
+
+
+def in_place_of_kubeadm(startup: Script, intent: str) -> Script:
+    """A user's startup script, leaving the records that kubeadm's phase leaves."""
+    body = '[ ! -e "$STATE/joined" ] || exit 0\necho "$INTENT" > "$STATE/intent"\nsync\nbash <(printf %s "$STARTUP")\n'
+    variables = {"STATE": STATE, "SENTINEL": SENTINEL, "INTENT": intent, "STARTUP": startup.text()}
+    return Script("kubeadm", body + _END, variables)
+
+
+def upload_certificates_script(node: NodeInputs, version: Version, endpoint: str, key: str) -> Script:
+    init, *others = init_documents(node, version, endpoint)
+    return _script("upload_certificates", _UPLOAD_CERTIFICATES, render([{**init, "certificateKey": key}, *others]))
+
+
+def upload_configuration_script(node: NodeInputs, version: Version, endpoint: str) -> Script:
+    config = render(init_documents(node, version, endpoint))
+    return _script(
+        "upload_configuration", _UPLOAD_CONFIGURATION, config, KUBE_PROXY="yes" * node.cluster.network.kube_proxy
+    )
+
+
+def upgrade_script(node: NodeInputs, version: Version, *, whole_cluster: bool) -> Script:
+    config = render([upgrade_document(node, version)])
+    return _script("upgrade", _UPGRADE, config, COMMAND="apply" if whole_cluster else "node", VERSION=str(version))
+
+
+def restart_kubelet_script() -> Script:
+    return Script("restart_kubelet", _RESTART_KUBELET)
+
+
+def _first_run(intent: str, node: NodeInputs, config: str, interface: str) -> Script:
+    vip = node.cluster.kube_vip if node.spec.pool.is_control_plane else None
+    script = _script(
+        "kubeadm",
+        UNDO_KUBEADM + UNDO_NETWORK + _BEGIN + _RUN + _END,
+        config,
+        STATE=STATE,
+        SENTINEL=SENTINEL,
+        INTENT=intent,
+        VIP=kube_vip_manifest(vip, interface, "/etc/kubernetes/admin.conf") if vip else "",
+        FIRST_VIP=kube_vip_manifest(vip, interface, "/etc/kubernetes/super-admin.conf")
+        if vip and intent == "init"
+        else "",
+    )
+    return dataclasses.replace(script, files=patch_files(node))
+
+
+def _script(name: str, body: str, config: str, **variables: str) -> Script:
+    return Script(name, _WITH_CONFIG + body, {"CONFIG": config, "PATCHES": PATCHES, **variables})

@@ -1,0 +1,130 @@
+"""What a machine says about itself, in one round trip that changes nothing."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._model.machine import require_known_format
+from .._model.phases import Condition, Reason
+from .script import STATE, Script
+from .shell import Shell, output_of
+
+SENTINEL = "/run/cluster-api/bootstrap-success.complete"
+IMAGE_FORMAT = 1
+
+_PROBE = r"""
+if [ -e "$STATE/lock" ] && ! flock -n "$STATE/lock" true; then echo busy; fi
+for file in "$STATE"/phases/*; do
+  if [ -f "$file" ] && read -r line < "$file"; then echo "condition ${file##*/} $line"; fi
+done
+if [ -e "$STATE/intent" ]; then echo "intent $(<"$STATE/intent")"; fi
+if [ -e "$STATE/joined" ]; then echo joined; fi
+if [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then echo kubernetes_files; fi
+if [ -e "$SENTINEL" ]; then echo sentinel; fi
+if [ -r /etc/kubernetes/pki/ca.crt ]; then echo "ca $(base64 -w0 /etc/kubernetes/pki/ca.crt)"; fi
+if [ -r /usr/share/machinist/image.json ]; then echo "image $(</usr/share/machinist/image.json)"; fi
+if [ -s /run/cloud-init/result.json ]; then
+  result=$(</run/cloud-init/result.json); echo "cloud_init ${result//$'\n'/}"
+elif [ -e /run/cloud-init/status.json ]; then
+  echo "cloud_init running"
+fi
+ip -o -4 address show scope global | while read -r _ link _ address _; do echo "address ${address%/*} $link"; done
+ip -4 route show default | while read -r line; do line=${line#* dev }; echo "default ${line%% *}"; done
+if [ -n "$ADMIN" ] && [ -r /etc/kubernetes/admin.conf ]; then echo "admin $(base64 -w0 /etc/kubernetes/admin.conf)"; fi
+"""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Probe:
+    """intent: init or join, once kubeadm has been started. joined: it ended well. busy: a phase is running.
+
+    cloud_init: absent, running, done or error. addresses: each one's interface. ca and admin are in base64.
+    """
+
+    busy: bool = False
+    conditions: Mapping[str, Condition] = field(default_factory=dict)
+    intent: str = ""
+    joined: bool = False
+    kubernetes_files: bool = False
+    sentinel: bool = False
+    ca: str = ""
+    admin: str = ""
+    image: Mapping[str, Any] = field(default_factory=dict)
+    cloud_init: str = "absent"
+    cloud_init_errors: str = ""
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    default_interface: str = ""
+
+    @property
+    def may_hold_cluster(self) -> bool:
+        """An init that never ended holds nothing: nobody joins or gets credentials before it has."""
+        return self.joined or self.intent == "join" or (self.kubernetes_files and self.intent != "init")
+
+    def condition(self, phase: str) -> Condition:
+        return self.conditions.get(phase, Condition(Reason.WAITING))
+
+
+def probe(shell: Shell, *, admin: bool = False) -> Probe:
+    """With `admin`, a control plane also gives its kubeconfig."""
+    variables = {"STATE": STATE, "SENTINEL": SENTINEL, "ADMIN": "yes" if admin else ""}
+    lines: defaultdict[str, list[str]] = defaultdict(list)
+    for line in output_of(shell, Script("probe", _PROBE, variables)).splitlines():
+        key, _, value = line.partition(" ")
+        lines[key].append(value)
+
+    def first(key: str) -> str:
+        return next(iter(lines.get(key, ())), "")
+
+    conditions = {}
+    for phase, reason, digest, *_ in ([*line.split(), "", ""] for line in lines.get("condition", ())):
+        if "." not in phase:
+            known = Reason(reason) if reason in set(Reason) - {Reason.DONE} else Reason.WAITING
+            conditions[phase] = Condition(Reason.DONE if reason == "Done" else known, digest)
+    image = json.loads(first("image") or "{}")
+    require_known_format(image.get("format", IMAGE_FORMAT), IMAGE_FORMAT, "/usr/share/machinist/image.json")
+    cloud_init, errors = _cloud_init(first("cloud_init"))
+    return Probe(
+        busy="busy" in lines,
+        conditions=conditions,
+        intent=first("intent"),
+        joined="joined" in lines,
+        kubernetes_files="kubernetes_files" in lines,
+        sentinel="sentinel" in lines,
+        ca=first("ca"),
+        admin=first("admin"),
+        image=image,
+        cloud_init=cloud_init,
+        cloud_init_errors=errors,
+        addresses={line.split()[0]: line.split()[1] for line in lines.get("address", ())},
+        default_interface=first("default"),
+    )
+
+
+def _cloud_init(text: str) -> tuple[str, str]:
+    if not text:
+        return "absent", ""
+    try:
+        errors = json.loads(text)["v1"]["errors"]
+    except (ValueError, KeyError, TypeError):
+        return "running", ""
+    return ("error" if errors else "done"), "; ".join(map(str, errors))[:1000]
+
+
+def log_of(shell: Shell, phase: str) -> str:
+    """The tail of a phase's last log."""
+    body = 'tail -n 25 "$STATE/logs/$PHASE" 2>/dev/null || true'
+    return output_of(shell, Script("log", body, {"STATE": STATE, "PHASE": phase})).strip()
+
+
+def certificates_of(shell: Shell) -> dict[str, str]:
+    """A control plane's certificates by path, as PEM in base64."""
+    body = r"""
+for file in /etc/kubernetes/pki/*.crt /etc/kubernetes/pki/etcd/*.crt; do
+  if [ -f "$file" ]; then echo "$file $(base64 -w0 "$file")"; fi
+done
+"""
+    return dict(line.split(" ", 1) for line in output_of(shell, Script("certificates", body)).splitlines())

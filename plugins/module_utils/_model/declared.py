@@ -1,0 +1,99 @@
+"""The declaration with the files that it names read in, and the digests by which we tell what has been applied."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .digest import digest
+from .node import Node
+from .phases import Phase
+from .spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
+from .world import Facts, World
+
+# These can change on a running node.
+IN_PLACE = {Phase.TRUST: "proxy or trusted_cas", Phase.RUNTIME: "registries", Phase.ENDPOINT: "the API's addresses"}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """secrets: a slow digest of the proxy and registry passwords. setup_items: the picked item's label, by pool."""
+
+    cluster: ClusterSpec
+    secrets: str = ""
+    manifests: Sequence[Mapping[str, Any]] = ()
+    setup_items: Mapping[str, str] = field(default_factory=dict)
+    _digests: dict[Any, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def phases(self, pool: PoolSpec, facts: Facts) -> list[Phase]:
+        """Those that apply to the pool in this cluster, skipped ones included."""
+        left_out = set()
+        if pool.bootstrap is Bootstrap.SCRIPTS:
+            left_out |= {Phase.HOST, Phase.PACKAGES, Phase.RUNTIME}
+        if not facts.stable_name:
+            left_out.add(Phase.ENDPOINT)
+        if not self.uses_builtin_network(facts):
+            left_out.add(Phase.NETWORK)
+        return [phase for phase in Phase if phase not in left_out]
+
+    def uses_builtin_network(self, facts: Facts) -> bool:
+        return self.cluster.network.cni == "builtin" and (facts.builtin_network or not self.cluster.join)
+
+    def digest_of(self, phase: Phase, pool: PoolSpec) -> str:
+        """Of the declared inputs, not of our scripts, so that a new release alone changes no machine."""
+        key = (phase, pool.name)
+        if key not in self._digests:
+            cluster = self.cluster
+            shared = cluster.kubeadm
+            inputs = {
+                Phase.TRUST: (cluster.proxy, cluster.trusted_cas, self.secrets if cluster.proxy else ""),
+                Phase.RUNTIME: (cluster.registries, cluster.proxy, cluster.trusted_cas, self.secrets),
+                Phase.KUBEADM: (
+                    pool.kubeadm,
+                    cluster.cloud_provider,
+                    shared.kubelet_configuration,
+                    (shared.cluster_configuration, cluster.kube_vip) if pool.is_control_plane else None,
+                ),
+            }
+            self._digests[key] = digest(inputs.get(phase))
+        return self._digests[key]
+
+    def built_from(self, spec: MachineSpec) -> dict[str, Any]:
+        pool = spec.pool
+        joins_by_itself = None
+        if pool.bootstrap is Bootstrap.CLOUD_INIT:
+            joins_by_itself = [self.digest_of(phase, pool) for phase in (Phase.TRUST, Phase.RUNTIME, Phase.KUBEADM)]
+        return {
+            "image": (pool.image, pool.image_checksum.lower()),
+            "cloud_init": (pool.cloud_init, pool.user_data, joins_by_itself),
+        }
+
+    def stale_phases(self, node: Node, pool: PoolSpec, world: World) -> list[Phase]:
+        """What must be applied again on a complete node."""
+        if node.record is None or pool.bootstrap is Bootstrap.CLOUD_INIT:
+            return []
+        stale = []
+        for phase in self.phases(pool, world.facts):
+            if phase is Phase.ENDPOINT:
+                done = pool.is_control_plane or list(node.record.endpoints) == list(world.api_addresses)
+                done = done or not world.api_addresses
+            else:
+                done = phase not in IN_PLACE or node.record.condition(phase).is_done(self.digest_of(phase, pool))
+            if not done and phase not in pool.skip_phases:
+                stale.append(phase)
+        return stale
+
+    def cluster_record(self) -> dict[str, str]:
+        """What our ConfigMap should hold, apart from the version."""
+        cluster, kubeadm = self.cluster, self.cluster.kubeadm
+        shared = (kubeadm.cluster_configuration, kubeadm.kubelet_configuration, kubeadm.kube_proxy_configuration)
+        return {
+            "name": cluster.name,
+            "cni": cluster.network.cni,
+            "kube_proxy": str(cluster.network.kube_proxy).lower(),
+            "kube_vip": cluster.kube_vip.address if cluster.kube_vip else "",
+            "configuration": digest(shared),
+            "init_configuration": digest(kubeadm.init_configuration),
+            "manifests": digest(self.manifests),
+        }

@@ -1,0 +1,41 @@
+"""The names of new machines."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from .._errors import InvalidInput
+from .spec import ClusterSpec, PoolSpec
+from .world import World
+
+
+def number_of(name: str) -> int:
+    tail = name.rpartition("-")[2]
+    return int(tail) if tail.isdecimal() else -1
+
+
+def new_names(cluster: ClusterSpec, pool: PoolSpec, world: World, count: int, prefer: Sequence[str] = ()) -> list[str]:
+    """The lowest numbers that none of our machines, Nodes or etcd members has, after those in `prefer`."""
+    taken = {*world.machines, *world.nodes, *(member.name for member in world.members or ())}
+    preferred = [name for name in prefer if name == cluster.machine_name(pool, number_of(name))]
+    numbered = (cluster.machine_name(pool, number) for number in itertools.count())
+    names: list[str] = []
+    for name in itertools.chain(preferred, numbered):
+        if len(names) >= count:
+            break
+        if name not in taken:
+            taken.add(name)
+            names.append(name)
+    return names
+
+
+def refuse_clash(world: World, pool: PoolSpec, name: str) -> None:
+    stranger = world.strangers.get((pool.backend, world.locations[pool.name], name))
+    field = f"{pool.path}.{'hosts' if pool.hosts else 'name'}"
+    if stranger:
+        cause = f": {stranger.reason.rstrip('.')}" if stranger.reason else ""
+        hint = "We leave it untouched. " + ("Reset it, or list another." if pool.hosts else "Use another name.")
+        raise InvalidInput(field, f"{name} exists on {pool.backend} and is not ours{cause}.", hint=hint)
+    if pool.makes_nodes and name in world.other_nodes:
+        raise InvalidInput(field, f"the cluster has a Node {name} that is not ours.", hint="Use another name.")

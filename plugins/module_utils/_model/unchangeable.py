@@ -1,0 +1,101 @@
+"""What can never change in a cluster, and which versions may follow which."""
+
+from __future__ import annotations
+
+from .._errors import InvalidInput
+from .declared import Declared
+from .machine import Marks
+from .rules import MAX_KUBELET_LAG
+from .spec import Bootstrap, ClusterSpec, PoolSpec
+from .world import World
+
+_NEW_POOL = "Put it back; to move, add a pool of another name and then drop this one."
+_NEW_CLUSTER = "Put it back, or tear the cluster down."
+
+
+def check_unchangeable(declared: Declared, world: World) -> None:
+    cluster = declared.cluster
+    pools = {pool.name: pool for pool in cluster.pools}
+    for found in world.machines.values():
+        marks = found.machine.marks
+        if marks and found.spec.host and marks.pool != found.spec.pool.name:
+            problem = f"{found.name} belongs to pool {marks.pool}."
+            raise InvalidInput(
+                f"{found.spec.pool.path}.hosts", problem, hint="Remove it in one run, add it in the next."
+            )
+        if marks and (pool := pools.get(marks.pool)):
+            _same(f"{pool.path}.role", marks.role, pool.role, _NEW_POOL)
+            _same(f"{pool.path}.backend", found.spec.pool.backend, pool.backend, _NEW_POOL)
+    for node in world.nodes.values():
+        if node.record and (pool := pools.get(node.pool)):
+            _same(f"{pool.path}.backend", node.record.backend, pool.backend, _NEW_POOL)
+            _same(f"{pool.path}.{pool.backend}", node.record.location, world.locations[pool.name], _NEW_POOL)
+            if marks := Marks.read(node.record.marks, cluster.name):
+                _same(f"{pool.path}.role", marks.role, pool.role, _NEW_POOL)
+            if not pool.makes_nodes:
+                raise InvalidInput(f"{pool.path}.bootstrap", f"is none, but {node.name} is a node.", hint=_NEW_POOL)
+    if cluster.join or any(pool.bootstrap is Bootstrap.SCRIPTS for pool in cluster.control_plane_pools):
+        return
+    facts = world.facts
+    for name in ("pod_cidr", "service_cidr", "dns_domain"):
+        _same(f"network.{name}", getattr(facts, name) or None, str(getattr(cluster.network, name)), _NEW_CLUSTER)
+    if cluster.api_endpoint:
+        _same("api_endpoint", facts.endpoint or None, cluster.api_endpoint, _NEW_CLUSTER)
+    wanted = declared.cluster_record()
+    _same("name", facts.record.get("name"), cluster.name, _NEW_CLUSTER)
+    _same("kube_vip.address", facts.record.get("kube_vip"), wanted["kube_vip"], _NEW_CLUSTER)
+    _same("network.kube_proxy", facts.record.get("kube_proxy"), wanted["kube_proxy"], _NEW_CLUSTER)
+    if "builtin" in (facts.record.get("cni"), wanted["cni"]):
+        _same("network.cni", facts.record.get("cni"), wanted["cni"], _NEW_CLUSTER)
+
+
+def _same(field: str, has: object, wants: object, hint: str) -> None:
+    if has is not None and has != wants:
+        raise InvalidInput(field, f"cannot change from {has or 'nothing'} to {wants or 'nothing'}.", hint=hint)
+
+
+def check_versions(cluster: ClusterSpec, world: World) -> None:
+    current = world.facts.version
+    target = current if cluster.join else cluster.kubernetes_version
+    if target is None or current is None:
+        return
+    servers = [node.version for node in world.control_plane_nodes if node.version] or [current]
+    if not cluster.join:
+        newest, oldest = max(current, *servers), min(current, *servers)
+        if target < newest:
+            raise InvalidInput("kubernetes_version", f"{target} is a downgrade from {newest}.", hint="Put it back.")
+        if target.minor > oldest.minor + 1:
+            hint = f"Finish the upgrade to a version of 1.{oldest.minor + 1} first."
+            raise InvalidInput("kubernetes_version", f"{target} skips a minor after {oldest}.", hint=hint)
+    ceiling = min(servers) if cluster.join else target
+    for pool in cluster.pools:
+        version = pool.kubernetes_version
+        if version and pool.makes_nodes and not ceiling.minor >= version.minor >= target.minor - MAX_KUBELET_LAG:
+            problem = (
+                f"{version} must be of the control plane's minor, 1.{ceiling.minor}, or up to {MAX_KUBELET_LAG} older."
+            )
+            raise InvalidInput(f"{pool.path}.kubernetes_version", problem)
+    for node in world.nodes.values():
+        pool_of_node = cluster.pool(node.pool)
+        if not (node.version and pool_of_node and pool_of_node.kubernetes_version):
+            continue
+        field, version = f"{pool_of_node.path}.kubernetes_version", pool_of_node.kubernetes_version
+        if version < node.version:
+            raise InvalidInput(field, f"{version} is a downgrade from {node.version} on {node.name}.")
+        if target != current and target.minor - node.version.minor > MAX_KUBELET_LAG:
+            hint = f"Upgrade pool {node.pool} to the cluster's {current} first."
+            raise InvalidInput(
+                "kubernetes_version", f"{target} is too far ahead of {node.name}'s {node.version}.", hint=hint
+            )
+
+
+def too_new(pool: PoolSpec, world: World) -> str:
+    """Why a machine of this pool cannot join yet; empty if it can."""
+    version = pool.kubernetes_version
+    servers = [world.facts.version]
+    if not pool.is_control_plane:
+        servers += [node.version for node in world.control_plane_nodes]
+    oldest = min(filter(None, servers), default=None)
+    if version and oldest and version.minor > oldest.minor:
+        return f"A kubelet of {version} cannot join a control plane of {oldest}. Run upgrade first."
+    return ""

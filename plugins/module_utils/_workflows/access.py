@@ -1,0 +1,284 @@
+"""The way to a cluster's API: a kubeconfig for somebody else's, any control plane for ours."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import yaml
+
+from .._errors import Denied, InvalidInput, MachinistError, Unreachable
+from .._host.probe import Probe, probe
+from .._host.shell import Shell
+from .._kube.client import ApiError, KubeClient
+from .._model.credentials import Credentials
+from .._model.machine import State
+from .._model.spec import Bootstrap, ClusterSpec
+from .._model.world import Api, Found
+from .._progress import Progress
+from .._waiting import NotYet, side_by_side, wait_for
+from .fleet import Fleet
+
+T = TypeVar("T")
+Connect = Callable[..., KubeClient]
+
+GREETING_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What asking the machines told of the cluster; see World."""
+
+    api: Api
+    problem: str = ""
+    may_wake: bool = False
+    initialiser: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class ControlPlane:
+    found: Found
+    shell: Shell
+    probe: Probe
+
+    @property
+    def admin(self) -> dict[str, Any]:
+        document: dict[str, Any] = yaml.safe_load(base64.b64decode(self.probe.admin))
+        return document
+
+    @property
+    def ca(self) -> str:
+        return str(self.admin["clusters"][0]["cluster"]["certificate-authority-data"])
+
+    def kubeconfig(self, address: str) -> dict[str, Any]:
+        """Every API server's certificate has the name kubernetes, whatever address leads to it."""
+        document = self.admin
+        document["clusters"][0]["cluster"] |= {"server": f"https://{address}", "tls-server-name": "kubernetes"}
+        return document
+
+
+class Access:
+    def __init__(
+        self, cluster: ClusterSpec, credentials: Credentials, fleet: Fleet, connect: Connect, progress: Progress
+    ) -> None:
+        self._cluster, self._credentials, self._fleet = cluster, credentials, fleet
+        self._connect, self._progress = connect, progress
+        self._client: KubeClient | None = None
+        self._control_plane: ControlPlane | None = None
+        self._candidates: Sequence[Found] = ()
+        self._shunned: set[tuple[str, str]] = set()
+        self._switching = threading.RLock()
+        self._open = contextlib.ExitStack()
+        self.ca = ""
+
+    def close(self) -> None:
+        self._open.close()
+
+    @property
+    def is_open(self) -> bool:
+        return self._client is not None
+
+    @property
+    def client(self) -> KubeClient:
+        if self._client is None:
+            raise Unreachable(f"The API of {self._cluster.name} does not answer.")
+        return self._client
+
+    @property
+    def control_plane(self) -> ControlPlane:
+        if self._control_plane is None:
+            raise Unreachable(f"No control plane of {self._cluster.name} answers.")
+        return self._control_plane
+
+    @property
+    def control_plane_names(self) -> list[str]:
+        return [found.name for found in self._candidates]
+
+    @cached_property
+    def slowness(self) -> int:
+        return max((self._fleet.backend(pool).slowness() for pool in self._cluster.pools), default=1)
+
+    @property
+    def patience(self) -> int:
+        return self._cluster.timeouts.seconds("ready", self.slowness)
+
+    def ask(
+        self, what: str, call: Callable[[KubeClient], T | NotYet], *, subject: str = "", timeout: float | None = None
+    ) -> T:
+        """Repeat `call` through conflicts, restarts of the API and the loss of a control plane."""
+
+        def attempt() -> T | NotYet:
+            client = self._client
+            try:
+                return call(self.client)
+            except ApiError as error:
+                if error.status not in (409, 429, 500):
+                    raise
+                return NotYet(str(error))
+            except Unreachable:
+                self._switch(client)
+                raise
+
+        timeout = self.patience if timeout is None else timeout
+        return wait_for(
+            attempt,
+            subject=subject or self._cluster.name,
+            what=what,
+            timeout=timeout,
+            progress=self._progress,
+            interval=1,
+        )
+
+    def shun(self, found: Found) -> None:
+        """Use another control plane from now on, as this one is about to go."""
+        with self._switching:
+            self._shunned.add((found.name, found.machine.uid))
+            if self._control_plane and self._control_plane.found.name == found.name:
+                self._client = self._control_plane = None
+                self.ask("another control plane", lambda client: client)
+
+    def locate(self, machines: Sequence[Found], run_id: str, settle: Callable[[Found], Found | None]) -> Sighting:
+        """`settle` tells whose a machine is, and gives None for one that is not ours."""
+        if self._cluster.join:
+            return self._locate_theirs()
+        self._candidates = sorted(
+            (found for found in machines if found.spec.pool.is_control_plane),
+            key=lambda found: (found.machine.state is not State.RUNNING, found.name),
+        )
+        current = self._control_plane
+        if current and any(found.name == current.found.name and not found.is_down for found in self._candidates):
+            with contextlib.suppress(Unreachable, ApiError):
+                self._greet(self.client)
+                return Sighting(Api.UP)
+        self._client = self._control_plane = None
+        sightings, denials = [], []
+        for candidate in self._candidates:
+            try:
+                if found := settle(candidate):
+                    sightings.append(self._try(found))
+            except Denied as error:
+                denials.append(error)
+            if self._client:
+                return Sighting(Api.UP)
+        if denials:
+            raise denials[0]
+        if all(sighting.api is Api.ABSENT for sighting in sightings):
+            # A machine that this very run created has had no time to join anything.
+            others = [f for f in machines if f.spec.pool.makes_nodes and not f.spec.pool.is_control_plane]
+            others = [f for f in others if not (f.machine.marks and f.machine.marks.run == run_id)]
+            sightings += side_by_side(
+                lambda f: self._try_worker(f, run_id, settle), others, limit=self._cluster.limits.parallel
+            )
+        for api in (Api.LOST, Api.UNKNOWN):
+            if found_so := [sighting for sighting in sightings if sighting.api is api]:
+                problem = " ".join(sighting.problem for sighting in found_so[:3])
+                return Sighting(api, problem, any(sighting.may_wake for sighting in found_so))
+        return Sighting(Api.ABSENT, initialiser=next((s.initialiser for s in sightings if s.initialiser), ""))
+
+    def _locate_theirs(self) -> Sighting:
+        join = self._cluster.join
+        kubeconfig = self._credentials.join_kubeconfig or (join.kubeconfig if join else None)
+        if not (join and kubeconfig):
+            raise InvalidInput("join.kubeconfig", "is required.", hint="Or give credentials.join_kubeconfig.")
+        if self._client is None:
+            self._client = self.client_for(kubeconfig, "join.kubeconfig", join.context or None)
+        return Sighting(Api.UP)
+
+    def _read(self, found: Found) -> ControlPlane | Sighting:
+        machine = found.machine
+        if machine.state is State.INCOMPLETE:
+            return Sighting(Api.ABSENT)
+        if found.is_down or not machine.confirmed:
+            cause = machine.reason.rstrip(".") or f"it is {machine.state}"
+            return Sighting(Api.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {cause}.")
+        try:
+            shell = self._fleet.connect(found)
+            with contextlib.ExitStack() as on_error:
+                on_error.callback(shell.close)
+                read = ControlPlane(found, shell, probe(shell, admin=found.spec.pool.is_control_plane))
+                on_error.pop_all()
+        except (Unreachable, Denied) as error:
+            if isinstance(error, Denied) and not self._fleet.may_be_booting(found):
+                raise
+            return Sighting(
+                Api.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {error}", may_wake=True
+            )
+        return read
+
+    def _try(self, found: Found) -> Sighting:
+        read = self._read(found)
+        if isinstance(read, Sighting):
+            return read
+        seen, name = read.probe, found.name
+        with contextlib.ExitStack() as unless_used:
+            unless_used.callback(read.shell.close)
+            if not seen.may_hold_cluster:
+                if seen.busy and seen.intent:
+                    return Sighting(Api.UNKNOWN, f"kubeadm init is running on {name}.", may_wake=True)
+                return Sighting(Api.ABSENT, initialiser=name if seen.intent else "")
+            if not (seen.joined and seen.admin) or (name, found.machine.uid) in self._shunned:
+                return Sighting(
+                    Api.UNKNOWN, f"{name} has part of a cluster but gives no credentials.", may_wake=seen.busy
+                )
+            try:
+                client = self._api_on(read)
+            except (Unreachable, ApiError) as error:
+                return Sighting(Api.UNKNOWN, f"{name} holds the cluster, but: {error}", may_wake=True)
+            self._open.push(unless_used.pop_all())
+        self._client, self._control_plane, self.ca = client, read, read.ca
+        return Sighting(Api.UP)
+
+    def _try_worker(self, candidate: Found, run_id: str, settle: Callable[[Found], Found | None]) -> Sighting:
+        found = settle(candidate)
+        if found is None or (found.machine.marks and found.machine.marks.run == run_id):
+            return Sighting(Api.ABSENT)
+        if found.spec.pool.bootstrap is not Bootstrap.CLOUD_INIT:
+            read = self._read(found)
+            if isinstance(read, Sighting):
+                return read
+            read.shell.close()
+            if not read.probe.may_hold_cluster:
+                return Sighting(Api.ABSENT)
+        return Sighting(Api.LOST, f"{found.name} has joined a cluster, and no control plane holds it any more.")
+
+    def _api_on(self, control_plane: ControlPlane) -> KubeClient:
+        """Through SSH, which is known to work, unless the backend has the port on our own loopback or sshd refuses."""
+        found = control_plane.found
+        direct = self._fleet.backend(found.spec.pool).api_addresses(found.machine)
+        if not (direct and direct[0].startswith("127.0.0.1:") and not found.spec.host):
+            try:
+                direct = [f"127.0.0.1:{control_plane.shell.forward('127.0.0.1', 6443)}"]
+            except MachinistError as error:
+                if not direct or isinstance(error, Unreachable):
+                    raise
+        client = self.client_for(control_plane.kubeconfig(direct[0]))
+        self._greet(client)
+        return client
+
+    def client_for(
+        self, kubeconfig: str | Mapping[str, Any] | None, field: str = "kubeconfig", context: str | None = None
+    ) -> KubeClient:
+        client = self._connect(kubeconfig, context=context, field=field)
+        self._open.callback(client.close)
+        return client
+
+    def _greet(self, client: KubeClient) -> None:
+        """A read that needs etcd, so that an API server which has lost it is not taken for working."""
+        client.request("GET", "/api/v1/namespaces/kube-system", timeout=GREETING_SECONDS * self.slowness)
+
+    def _switch(self, failed: KubeClient | None) -> None:
+        with self._switching:
+            if self._cluster.join or self._client is not failed:
+                return
+            current = self._control_plane.found.name if self._control_plane else ""
+            for found in self._candidates:
+                if found.name != current and (found.name, found.machine.uid) not in self._shunned:
+                    with contextlib.suppress(MachinistError):
+                        fresh = self._fleet.confirm(found)
+                        if fresh and self._try(fresh).api is Api.UP:
+                            return

@@ -1,0 +1,148 @@
+"""machine_create: the declared machines exist and are on."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+from .._backends.base import NewMachine
+from .._errors import MachinistError, Refused
+from .._host.kubeadm import unattended_join_script
+from .._host.kubeadm_config import NodeInputs
+from .._host.packages import packages_script
+from .._host.script import Script
+from .._model.machine import Marks, Power, State
+from .._model.naming import refuse_clash
+from .._model.phases import Phase
+from .._model.plan import Action, some
+from .._model.planner import make_plan
+from .._model.spec import Bootstrap, MachineSpec, PoolSpec
+from .._model.unchangeable import too_new
+from .._model.world import Api, Found, World
+from .._outcome import Outcome, Task
+from .batch import for_each
+from .invitations import Invitations
+from .phase_scripts import PhaseScripts
+from .power import await_state, switch
+from .results import describe, outcome_of
+from .session import Clients, Session, open_session
+from .user_data import login_keys, user_data
+
+
+def machine_create(task: Task, clients: Clients | None = None) -> Outcome:
+    names = task.params.get("names")
+    with open_session(task, clients, writes=True) as session:
+        world = session.observe()
+        session.check_names(names, world)
+        plan = make_plan(session.declared, world, prefer=names or ())
+        pools = {pool.name: pool for pool in session.cluster.pools}
+        steps, waiting, later = [], [], []
+        for step in plan.of(Action.CREATE, Action.START, Action.RESIZE, Action.REPLACE, names=names):
+            found, pool = world.machines.get(step.machine), pools[step.pool]
+            if step.action is Action.REPLACE or (step.action is Action.RESIZE and pool.makes_nodes):
+                later.append(
+                    f"{step.machine} differs from its pool ({step.reason}); provision or upgrade applies that."
+                )
+            elif step.action is Action.CREATE and pool.bootstrap is Bootstrap.CLOUD_INIT and world.api is not Api.UP:
+                waiting.append(step.machine)
+            elif step.action is not Action.CREATE or found is None or not found.machine.ready:
+                steps.append(step)
+        if waiting:
+            later.append(f"{some(waiting)} join from their user data, so they are created once the cluster is up.")
+        chosen = None if names is None else set(names)
+        machines = {
+            name: found
+            for name, found in world.machines.items()
+            if found.spec.pool.name in pools and (chosen is None or name in chosen)
+        }
+        if not task.check_mode:
+            create(session, world, [spec_of(pools[s.pool], s.machine) for s in steps if s.action is Action.CREATE])
+            for_each(
+                session,
+                [s.machine for s in steps if s.action is Action.RESIZE],
+                "resize",
+                lambda name: resize(session, world.machines[name]),
+            )
+            resized = {step.machine for step in steps if step.action is Action.RESIZE}
+            switch(
+                session,
+                [world.machines[s.machine] for s in steps if s.action is Action.START and s.machine not in resized],
+                Power.ON,
+            )
+            wanted = {*machines, *(step.machine for step in steps)}
+            if task.params.get("wait", True) and (steps or not all(found.machine.ready for found in machines.values())):
+                machines = await_state(session, wanted, State.RUNNING, known=machines)
+            elif steps:
+                machines = session.fleet.current(wanted, known=machines)
+        described = [describe(found, world.nodes.get(name)) for name, found in sorted(machines.items())]
+        return outcome_of(steps, warnings=later, machines=described)
+
+
+def spec_of(pool: PoolSpec, name: str) -> MachineSpec:
+    return MachineSpec(name, pool, pool.hosts_by_name.get(name))
+
+
+def resize(session: Session, found: Found) -> None:
+    if confirmed := session.fleet.confirm(found):
+        session.begin(found.name, f"changing {', '.join(map(str, found.drift))}")
+        session.fleet.backend(found.spec.pool).update(found.spec, confirmed.machine)
+
+
+def create(session: Session, world: World, specs: Sequence[MachineSpec]) -> None:
+    fleet, by_name = session.fleet, {spec.name: spec for spec in specs}
+    for spec in specs:
+        refuse_clash(world, spec.pool, spec.name)
+    samples = {spec.pool.name: spec for spec in specs}
+    for spec in samples.values():
+        fleet.backend(spec.pool).preflight(spec)
+    keys = {name: login_keys(session, spec.pool) for name, spec in samples.items()}
+    turns = {fleet.place(s.pool): threading.Semaphore(fleet.backend(s.pool).parallel) for s in samples.values()}
+    invitations = Invitations(session)
+
+    def create_one(name: str) -> None:
+        spec = by_name[name]
+        pool, backend = spec.pool, fleet.backend(spec.pool)
+        with turns[fleet.place(pool)]:
+            session.begin(name, "claiming" if spec.host else "creating")
+            phases = _own_phases(session, world, spec, invitations) if pool.bootstrap is Bootstrap.CLOUD_INIT else ()
+            data = user_data(spec, spec.ssh.user or backend.default_user, keys[pool.name], phases)
+            marks = Marks(session.cluster.name, pool.name, pool.role, fleet.built(spec), session.run_id)
+            try:
+                backend.create(NewMachine(spec, marks, data, keys[pool.name]))
+            except MachinistError as error:
+                session.report(name, "FailedCreate", str(error))
+                raise
+
+    for_each(
+        session, list(by_name), "create", create_one, limit=sum(fleet.backends[place].parallel for place in turns) or 1
+    )
+
+
+def _own_phases(session: Session, world: World, spec: MachineSpec, invitations: Invitations) -> list[Script]:
+    """The phases of a machine that joins from its user data."""
+    pool, facts, cluster = spec.pool, world.facts, session.cluster
+    scripts, backend = PhaseScripts(session, spec), session.fleet.backend(pool)
+    kubeadm = scripts.kubeadm_version(facts)
+    if problem := too_new(pool, world):
+        raise Refused(problem)
+    inputs = NodeInputs(cluster=cluster, spec=spec, slow=backend.slowness() > 1)
+    subnet = str(cluster.network.node_cidr or backend.node_subnet(spec))
+    packages = packages_script(
+        pool.packages, kubeadm=kubeadm, kubelet=pool.kubernetes_version, source=pool.packages.source
+    )
+    every = {
+        Phase.TRUST: scripts.trust(facts),
+        Phase.HOST: scripts.host(),
+        Phase.PACKAGES: scripts.job(packages),
+        Phase.RUNTIME: scripts.runtime(facts),
+        Phase.ENDPOINT: scripts.endpoint(facts, world.api_addresses),
+        Phase.KUBEADM: scripts.job(
+            unattended_join_script(inputs, invitations.for_user_data(facts, pool, spec.name), subnet)
+        ),
+        Phase.NETWORK: scripts.network(facts),
+    }
+    return [
+        every[phase]
+        for phase in session.declared.phases(pool, facts)
+        if phase in every and phase not in pool.skip_phases
+    ]

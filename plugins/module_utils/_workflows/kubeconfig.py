@@ -1,0 +1,223 @@
+"""cluster_kubeconfig: a kubeconfig that works from the controller. A cluster is known by its CA."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import dataclasses
+import socket
+import time
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .._errors import InvalidInput, MachinistError, Refused
+from .._folders import write_private
+from .._host.ssh.openssh import tunnel_user
+from .._kube.client import segment
+from .._model.machine import CLUSTER_LABEL
+from .._model.plan import Action, Plan, Step
+from .._model.world import STABLE_NAME_SUFFIX, Api, World
+from .._outcome import Outcome, Task
+from .access import ControlPlane
+from .session import Clients, Session, open_session
+
+Kubeconfig = dict[str, Any]
+
+RENEW_SECONDS = 30 * 86400
+ANSWER_SECONDS = 5
+
+
+def cluster_kubeconfig(task: Task, clients: Clients | None = None) -> Outcome:
+    with open_session(task, clients, writes=False) as session:
+        cluster, secret = session.cluster, task.params.get("secret")
+        path = task.params.get("path") or ("" if secret else cluster.kubeconfig)
+        if cluster.join or not cluster.has_nodes:
+            raise InvalidInput("cluster", "declares no cluster of our own, so there is no kubeconfig to fetch.")
+        if not (path or secret):
+            raise InvalidInput("path", "is needed.", hint="Or give secret, or kubeconfig in the declaration.")
+        if not session.find_api():
+            if task.check_mode:
+                return Outcome(True, {"path": path or None, "server": None})
+            if session.observe_awake().api is not Api.UP:
+                raise Refused(f"There is no cluster {cluster.name} yet.", hint="Run provision.")
+        changes, server = {}, None
+        if path:
+            changes[path], server = _to_file(session, Path(path).absolute())
+        if secret:
+            changes[f"Secret {secret['namespace']}/{secret['name']}"] = _to_secret(session, secret)
+        written = [where for where, changed in changes.items() if changed]
+        diff = {"prepared": "".join(f"write {where}\n" for where in written)} if written else None
+        return Outcome(bool(written), {"path": str(Path(path).absolute()) if path else None, "server": server}, diff)
+
+
+def kubeconfig_is_current(session: Session, world: World, plan: Plan) -> bool:
+    """Also refuses, before anything changes, a file that provision could not write in the end."""
+    if not session.cluster.kubeconfig or world.api is Api.UNUSED:
+        return True
+    present = _read_file(Path(session.cluster.kubeconfig), session.access.ca)
+    return (
+        present is not None and not _moves_api(session, plan.steps) and _works(session, world.machines.keys(), present)
+    )
+
+
+def may_outdate_kubeconfig(session: Session, steps: Sequence[Step]) -> bool:
+    return bool(session.cluster.kubeconfig) and not session.check_mode and _moves_api(session, steps)
+
+
+def _moves_api(session: Session, steps: Sequence[Step]) -> bool:
+    workers = {pool.name for pool in session.cluster.pools if not pool.is_control_plane}
+    quiet = (Action.LABEL, Action.CONFIGURE, Action.TIDY)
+    return any(step.pool and step.pool not in workers and step.action not in quiet for step in steps)
+
+
+def remove_kubeconfig(session: Session, world: World) -> None:
+    """Only one that is known to be this cluster's: by its CA, or by naming one of the machines that go."""
+    path = Path(session.cluster.kubeconfig)
+    if not session.cluster.kubeconfig or not path.is_file():
+        return
+    with contextlib.suppress(MachinistError):
+        present = _parse(path.read_bytes(), str(path))
+        source = _source(present)
+        found = world.machines.get(source.get("machine", ""))
+        if _has_ca(present, session.access.ca) or (
+            found and found.machine.uid and found.machine.uid == source.get("uid")
+        ):
+            session.begin(session.cluster.name, f"deleting {path}")
+            path.unlink()
+
+
+def _to_file(session: Session, path: Path) -> tuple[bool, str]:
+    present = _read_file(path, session.access.ca)
+    document = (
+        present if present and _works(session, session.access.control_plane_names, present) else _reachable(session)
+    )
+    changed = document is not present or bool(path.stat().st_mode & 0o077)
+    if changed and not session.check_mode:
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private(path, yaml.safe_dump(document))
+        except OSError as error:
+            raise InvalidInput("kubeconfig", f"{path} cannot be written: {error.strerror}.") from error
+    return changed, document["clusters"][0]["cluster"]["server"]
+
+
+def _to_secret(session: Session, secret: Mapping[str, Any]) -> bool:
+    """For use from another cluster, so with an address that needs neither SSH nor the controller's loopback."""
+    client = session.access.client_for(secret["kubeconfig"], "secret.kubeconfig", secret["context"])
+    collection = f"/api/v1/namespaces/{segment(secret['namespace'])}/secrets"
+    path, key = f"{collection}/{segment(secret['name'])}", secret["key"]
+    stored = ((client.get(path) or {}).get("data") or {}).get(key)
+    control_plane = session.access.control_plane
+    document = control_plane.admin
+    if document["clusters"][0]["cluster"]["server"].rpartition(":")[0].endswith(STABLE_NAME_SUFFIX):
+        node = session.node(control_plane.found.name)
+        document = control_plane.kubeconfig(f"{node.address if node else control_plane.found.machine.internal_ip}:6443")
+    document = _from(document, control_plane)
+    if stored:
+        present = _ours(
+            _parse(base64.b64decode(stored), f"Secret {secret['name']}"), session.access.ca, f"Secret {secret['name']}"
+        )
+        if present["clusters"] == document["clusters"] and _lasts(present):
+            return False
+    if not session.check_mode:
+        metadata = {"name": secret["name"], "labels": {CLUSTER_LABEL: session.cluster.name}}
+        data = {key: base64.b64encode(yaml.safe_dump(document).encode()).decode()}
+        client.apply(path, {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+    return True
+
+
+def _reachable(session: Session) -> Kubeconfig:
+    control_plane, cluster = session.access.control_plane, session.cluster
+    found = control_plane.found
+    shared = [
+        address
+        for address in (cluster.api_endpoint, cluster.kube_vip and f"{cluster.kube_vip.address}:6443")
+        if address
+    ]
+    own = list(session.fleet.backend(found.spec.pool).api_addresses(found.machine))
+    # Local machines have a network of their own, which the controller is not on.
+    for address in [*own, *shared] if own and own[0].startswith("127.") else [*shared, *own]:
+        document = control_plane.kubeconfig(address)
+        if _answers(session, document):
+            return _from(document, control_plane)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    document = control_plane.kubeconfig(f"127.0.0.1:{port}")
+    user = document["users"][0]["user"]
+    certificate, key = (base64.b64decode(user[f"client-{part}-data"]).decode() for part in ("certificate", "key"))
+    login = dataclasses.replace(session.fleet.login(found), host_key=control_plane.shell.host_key)
+    document["users"][0]["user"] = tunnel_user(login, port, certificate, key)
+    return _from(document, control_plane)
+
+
+def _from(document: Kubeconfig, control_plane: ControlPlane) -> Kubeconfig:
+    from cryptography import x509
+
+    certificate = base64.b64decode(control_plane.admin["users"][0]["user"]["client-certificate-data"])
+    expires = int(x509.load_pem_x509_certificate(certificate).not_valid_after_utc.timestamp())
+    source = {
+        "format": 1,
+        "machine": control_plane.found.name,
+        "uid": control_plane.found.machine.uid,
+        "expires": expires,
+    }
+    return {**document, "extensions": [{"name": "machinist.k8s", "extension": source}]}
+
+
+def _source(document: Kubeconfig) -> Mapping[str, Any]:
+    extensions = document.get("extensions") or ()
+    return next((entry["extension"] for entry in extensions if entry.get("name") == "machinist.k8s"), {})
+
+
+def _lasts(document: Kubeconfig) -> bool:
+    return bool(_source(document).get("expires", 0) - time.time() > RENEW_SECONDS)
+
+
+def _works(session: Session, machines: Collection[str], document: Kubeconfig) -> bool:
+    """One that opens a tunnel is not tried, as that would leave a process behind."""
+    tunnelled = any("exec" in entry.get("user", {}) for entry in document.get("users") or ())
+    return _lasts(document) and (
+        _source(document).get("machine") in machines if tunnelled else _answers(session, document)
+    )
+
+
+def _answers(session: Session, document: Kubeconfig) -> bool:
+    try:
+        session.access.client_for(document).request("GET", "/api", timeout=ANSWER_SECONDS * session.access.slowness**2)
+    except MachinistError:
+        return False
+    return True
+
+
+def _read_file(path: Path, ca: str) -> Kubeconfig | None:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InvalidInput("kubeconfig", f"{path} cannot be read: {error.strerror}.") from error
+    return _ours(_parse(content, str(path)), ca, str(path)) if content.strip() else None
+
+
+def _parse(content: bytes, where: str) -> Kubeconfig:
+    with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError):
+        document = yaml.safe_load(content)
+        if isinstance(document, dict) and document.get("kind") == "Config":
+            return document
+    raise InvalidInput("kubeconfig", f"{where} exists and is no kubeconfig.", hint="Move it away, or name another.")
+
+
+def _ours(document: Kubeconfig, ca: str, where: str) -> Kubeconfig:
+    if not _has_ca(document, ca):
+        problem = f"{where} is for another cluster (its CA differs), and we never overwrite that."
+        raise InvalidInput("kubeconfig", problem, hint="Move it away, or name another.")
+    return document
+
+
+def _has_ca(document: Kubeconfig, ca: str) -> bool:
+    found = {(entry.get("cluster") or {}).get("certificate-authority-data") for entry in document.get("clusters") or ()}
+    return bool(ca) and found == {ca}

@@ -1,0 +1,76 @@
+"""cluster_plan and cluster_lease."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._model.plan import Action, Plan
+from .._model.planner import make_plan, teardown_plan
+from .._model.spec import Bootstrap
+from .._model.world import Api, World
+from .._outcome import Outcome, Task
+from .kubeconfig import kubeconfig_is_current
+from .results import outcome_of
+from .session import Clients, Session, open_session
+
+
+def cluster_plan(task: Task, clients: Clients | None = None) -> Outcome:
+    params = task.params
+    planner = teardown_plan if params.get("state") == "absent" else make_plan
+    with open_session(task, clients, writes=False) as session:
+
+        def look() -> tuple[World, Plan]:
+            world = session.observe_awake() if params.get("wait") else session.observe()
+            return world, planner(session.declared, world, forget=params.get("forget") or ())
+
+        world, plan = look()
+        begins = bool(params.get("begin")) and not task.check_mode
+        if begins and plan.steps and world.api is Api.UP and session.take_lease():
+            world, plan = look()
+        stale_kubeconfig = planner is make_plan and not plan.partial and not kubeconfig_is_current(session, world, plan)
+        if begins and not plan.partial:
+            plan.require_approval(params.get("confirm"))
+            session.keeps_lease = bool(plan.steps)
+        return outcome_of(
+            plan.steps,
+            warnings=plan.warnings,
+            changed=False,
+            digest=plan.digest,
+            needs_confirmation=plan.approvals(),
+            orphans=list(plan.orphans),
+            partial=plan.partial,
+            name=session.cluster.name,
+            run_id=session.run_id,
+            tasks={**_tasks(session, world, plan), "kubeconfig": stale_kubeconfig},
+        )
+
+
+def _tasks(session: Session, world: World, plan: Plan) -> dict[str, Any]:
+    """Which modules the plan needs, and for which machines."""
+    by_themselves = {pool.name for pool in session.cluster.pools if pool.bootstrap is Bootstrap.CLOUD_INIT}
+    late = [step.machine for step in plan.of(Action.CREATE) if step.pool in by_themselves and world.api is not Api.UP]
+    on_nodes = (Action.CONFIGURE_CLUSTER, Action.INIT, Action.JOIN, Action.CONFIGURE, Action.LABEL, Action.TIDY)
+    return {
+        "remove_first": plan.names(Action.REMOVE_FIRST, Action.REMOVE_MEMBER, Action.FORGET),
+        "upgrade": bool(plan.of(Action.UPGRADE, Action.RESIZE, Action.REPLACE)),
+        "start": plan.names(Action.START),
+        "create": [name for name in plan.names(Action.START, Action.CREATE) if name not in late],
+        "bootstrap": bool(plan.of(*on_nodes)),
+        "create_later": late,
+        "remove": plan.names(Action.REMOVE),
+    }
+
+
+def cluster_lease(task: Task, clients: Clients | None = None) -> Outcome:
+    with open_session(task, clients, writes=False) as session:
+        if not session.find_api():
+            return Outcome(results={"run_id": session.run_id, "held": False})
+        wanted = task.params["state"] == "held"
+        changed = session.access.ask("the Lease", lambda _: session.lease.is_ours()) != wanted
+        if wanted and not task.check_mode:
+            session.keeps_lease = True
+            session.take_lease()
+        elif changed and not task.check_mode:
+            session.access.ask("the Lease", lambda _: session.lease.release())
+        diff = {"before": {"held": wanted != changed}, "after": {"held": wanted}}
+        return Outcome(changed, {"run_id": session.run_id, "held": wanted}, diff)

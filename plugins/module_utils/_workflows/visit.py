@@ -1,0 +1,174 @@
+"""One login to one machine, and the phases that run during it."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from .._errors import InvalidInput, MachinistError
+from .._host.kubeadm_config import NodeInputs
+from .._host.packages import packages_script
+from .._host.probe import Probe, probe
+from .._host.script import Script
+from .._host.shell import Result, ScriptFailed, Shell
+from .._host.staging import packages_folder, stage_files
+from .._model.node import Node
+from .._model.phases import Condition, Phase, Reason
+from .._model.values import Version
+from .._model.world import Found
+from .._waiting import NotYet, wait_for
+from .batch import Abandoned, PhaseFailed
+from .phase_scripts import PhaseScripts
+from .session import Session
+
+
+class Visit:
+    """`conditions` follow the phases as they run; `seconds` is the time that each took."""
+
+    def __init__(self, session: Session, found: Found, shell: Shell, failure: Reason) -> None:
+        self.session, self.found, self.shell = session, found, shell
+        self.name, self.pool = found.name, found.spec.pool
+        self.scripts = PhaseScripts(session, found.spec, failure)
+        self.seconds: dict[str, float] = {}
+        self._failure = failure
+        self._timeout = session.fleet.timeout("phase", self.pool)
+        self.probe = self.look()
+        self.conditions = dict(self.probe.conditions)
+
+    def look(self) -> Probe:
+        """Waits for a phase that an earlier run left running."""
+
+        def idle() -> Probe | NotYet:
+            seen = probe(self.shell)
+            return NotYet("it is still running") if seen.busy else seen
+
+        return wait_for(
+            idle,
+            subject=self.name,
+            what="an earlier run's phase",
+            timeout=self._timeout,
+            progress=self.session.progress,
+        )
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        except (PhaseFailed, Abandoned):
+            raise
+        except MachinistError as error:
+            self.conditions[name] = Condition(self._failure)
+            raise PhaseFailed(name, error) from error
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0) + time.monotonic() - started
+
+    def is_due(self, script: Script) -> bool:
+        if script.name in self.pool.skip_phases:
+            self.conditions[script.name] = Condition(Reason.SKIP)
+            return False
+        return not (
+            script.job and self.conditions.get(script.name, Condition(Reason.WAITING)).is_done(script.job.digest)
+        )
+
+    def run(self, script: Script) -> None:
+        """A job goes on when the connection drops, so we connect again and wait for it."""
+        if not self.is_due(script):
+            return
+        with self.phase(script.name):
+            self.session.begin(self.name, f"phase {script.name}")
+            with self.session.progress.reminding(self.name, f"phase {script.name} is still running"):
+                result: Result = wait_for(
+                    lambda: self.shell.run(script, timeout=self._timeout),
+                    subject=self.name,
+                    what=f"phase {script.name}",
+                    timeout=self._timeout,
+                    progress=self.session.progress,
+                )
+            if result.status:
+                raise ScriptFailed(script.name, result)
+        self.conditions[script.name] = Condition(digest=script.job.digest if script.job else "")
+
+    def install(self, *, kubeadm: Version, kubelet: Version | None) -> None:
+        """The phase packages. Without `kubelet`, only kubeadm and the images change."""
+        packages, versions = self.pool.packages, (kubeadm, kubelet)
+        script = self.scripts.job(
+            packages_script(packages, kubeadm=kubeadm, kubelet=kubelet, source=packages.source), versions
+        )
+        if not self.is_due(script):
+            return
+        with self.phase(Phase.PACKAGES):
+            folders = (
+                [self._folder(version) if version else None for version in versions]
+                if self._needs_files(versions)
+                else [None, None]
+            )
+            if folders[0]:
+                self.session.begin(self.name, f"sending the files of {kubeadm}")
+                stage_files(self.shell, kubeadm_folder=folders[0], kubelet_folder=folders[1], timeout=self._timeout)
+                script = self.scripts.job(
+                    packages_script(packages, kubeadm=kubeadm, kubelet=kubelet, source="files"), versions
+                )
+        self.run(script)
+        if folders[0]:
+            self.probe = self.look()
+
+    def _needs_files(self, versions: tuple[Version, Version | None]) -> bool:
+        untouched = Phase.PACKAGES not in self.conditions
+        from_image = untouched and {str(version) for version in versions} == {
+            self.probe.image.get("kubernetes_version")
+        }
+        return self.pool.packages.source == "files" or (self.pool.packages.source == "auto" and not from_image)
+
+    def _folder(self, version: Version) -> Path | None:
+        if self.pool.packages.directory:
+            return packages_folder(self.pool.packages, version)
+        return self.session.fleet.backend(self.pool).packages_folder(self.found.spec, version)
+
+    @property
+    def address(self) -> str:
+        """The one at which other nodes reach this one."""
+        host, own = self.found.spec.host, self.probe.addresses
+        node_cidr = self.session.cluster.network.node_cidr
+        if host and host.node_ip:
+            field, choices = f"{self.pool.path}.hosts", [host.node_ip]
+        elif node_cidr:
+            field, choices = "network.node_cidr", [address for address in own if IPv4Address(address) in node_cidr]
+        else:
+            routed = [address for address, link in own.items() if link == self.probe.default_interface]
+            field, choices = (
+                "network.node_cidr",
+                [self.found.machine.internal_ip, host.address if host else "", *routed, *own],
+            )
+        vip = self.session.cluster.kube_vip
+        for address in choices:
+            if address in own and not (vip and address == vip.address):
+                return address
+        raise InvalidInput(field, f"{self.name} has no such IPv4 address; it has {', '.join(own) or 'none'}.")
+
+    def inputs(self) -> NodeInputs:
+        return NodeInputs(
+            cluster=self.session.cluster,
+            spec=self.found.spec,
+            address=self.address,
+            provider_id=self.found.machine.provider_id,
+            slow=self.session.fleet.backend(self.pool).slowness() > 1,
+            image=self.probe.image,
+        )
+
+
+@contextlib.contextmanager
+def visit(session: Session, found: Found, node: Node | None, failure: Reason) -> Iterator[Visit]:
+    started = time.monotonic()
+    with contextlib.ExitStack() as stack:
+        try:
+            found, shell = session.fleet.reach(found, node)
+            stack.callback(shell.close)
+            opened = Visit(session, found, shell, failure)
+        except MachinistError as error:
+            raise PhaseFailed("ssh", error) from error
+        opened.seconds["ssh"] = time.monotonic() - started
+        yield opened

@@ -1,0 +1,114 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: cluster_plan
+short_description: Say what differs between a declaration and the world
+version_added: 0.1.0
+author: The machinist.k8s contributors
+description:
+  - Lists the machines, Nodes and etcd members, and returns the steps that provision or teardown would take. It
+    changes no machine and no Node.
+  - While a cluster may exist but does not answer, the plan is RV(partial), and goes only as far as waking it.
+options:
+  state:
+    description: V(absent) plans a teardown.
+    type: str
+    choices: [present, absent]
+    default: present
+  wait:
+    description: Wait for a control plane that is booting, instead of returning a partial plan.
+    type: bool
+    default: false
+  begin:
+    description: Begin a run. If the plan has steps, take the cluster's Lease for RV(run_id), and fail unless
+      O(confirm) gives the approval that they need. Ignored in check mode.
+    type: bool
+    default: false
+extends_documentation_fragment:
+  - machinist.k8s.cluster
+  - machinist.k8s.cluster.run_id
+  - machinist.k8s.cluster.confirm
+  - machinist.k8s.cluster.forget
+"""
+
+EXAMPLES = r"""
+- name: See what would change
+  machinist.k8s.cluster_plan:
+    cluster: "{{ machinist_cluster }}"
+  register: plan
+
+- name: See what a teardown would destroy
+  machinist.k8s.cluster_plan:
+    cluster: "{{ machinist_cluster }}"
+    state: absent
+"""
+
+RETURN = r"""
+steps:
+  description: What would be done, in order. Each has C(action), C(machine), C(pool) and C(reason).
+  returned: success
+  type: list
+  elements: dict
+table:
+  description: The steps as lines of text.
+  returned: success
+  type: list
+  elements: str
+digest:
+  description: The value for O(confirm) that approves this plan alone.
+  returned: success
+  type: str
+needs_confirmation:
+  description: Why O(confirm) is needed; empty if it is not.
+  returned: success
+  type: list
+  elements: str
+orphans:
+  description: Nodes of ours whose machines cannot be found or reached.
+  returned: success
+  type: list
+  elements: str
+partial:
+  description: Whether the rest of the plan can be known only once the API answers.
+  returned: success
+  type: bool
+name:
+  description: The cluster's name.
+  returned: success
+  type: str
+run_id:
+  description: For the O(run_id) of the tasks that carry out the plan.
+  returned: success
+  type: str
+tasks:
+  description: What a role must call. C(remove_first), C(start),
+    C(create), C(create_later) and C(remove) are lists of
+    machines; C(upgrade), C(bootstrap) and C(kubeconfig) are booleans.
+  returned: success
+  type: dict
+"""
+
+from ..module_utils._module import run
+from ..module_utils._options import CLUSTER, CONFIRM, FORGET, RUN_ID, Options
+from ..module_utils._workflows.planning import cluster_plan
+
+OPTIONS: Options = {
+    **CLUSTER,
+    **RUN_ID,
+    **CONFIRM,
+    **FORGET,
+    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+    "wait": {"type": "bool", "default": False},
+    "begin": {"type": "bool", "default": False},
+}
+
+
+def main() -> None:
+    run(cluster_plan, OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: machine_delete
+short_description: Destroy machines and all that was made for them
+version_added: 0.1.0
+author: The machinist.k8s contributors
+description:
+  - With O(names), destroys those machines, and refuses live members of a cluster unless forced;
+    M(machinist.k8s.node_remove) drains them first.
+  - Without O(names), and with O(confirm), tears down the whole cluster and deletes its declared kubeconfig. With
+    C(join), our nodes are drained and removed, and the rest of that cluster stays.
+  - Only what carries our marks is destroyed. A given host is reset.
+options:
+  force:
+    description: Destroy named machines although they are, or may be, live members.
+    type: bool
+    default: false
+extends_documentation_fragment:
+  - machinist.k8s.cluster
+  - machinist.k8s.cluster.names
+  - machinist.k8s.cluster.run_id
+  - machinist.k8s.cluster.confirm
+  - machinist.k8s.cluster.forget
+"""
+
+EXAMPLES = r"""
+- name: Destroy one machine
+  machinist.k8s.machine_delete:
+    cluster: "{{ machinist_cluster }}"
+    names: [lab-box-2]
+
+- name: Tear down
+  machinist.k8s.machine_delete:
+    cluster: "{{ machinist_cluster }}"
+    confirm: shop
+"""
+
+RETURN = r"""
+deleted:
+  description: The names of the machines that were destroyed.
+  returned: success
+  type: list
+  elements: str
+digest:
+  description: The value for O(confirm) that approves this plan alone.
+  returned: success
+  type: str
+steps:
+  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  returned: success
+  type: list
+  elements: dict
+table:
+  description: The steps as lines of text.
+  returned: success
+  type: list
+  elements: str
+failures:
+  description: The C(machine), C(phase) and C(message) of each machine that failed.
+  returned: when a machine failed
+  type: list
+  elements: dict
+"""
+
+from ..module_utils._module import run
+from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, RUN_ID, Options
+from ..module_utils._workflows.teardown import machine_delete
+
+OPTIONS: Options = {
+    **CLUSTER,
+    **NAMES,
+    **RUN_ID,
+    **CONFIRM,
+    **FORGET,
+    "force": {"type": "bool", "default": False},
+}
+
+
+def main() -> None:
+    run(machine_delete, OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

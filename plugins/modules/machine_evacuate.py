@@ -1,0 +1,65 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: machine_evacuate
+short_description: Let machines leave hosts that are being drained
+version_added: 0.1.0
+author: The machinist.k8s contributors
+description:
+  - When KubeVirt asks a VM to leave its host, this drains its Node, lets the VM go once it is drained or
+    C(timeouts.evacuation) has passed, and uncordons the Node when it is back.
+extends_documentation_fragment:
+  - machinist.k8s.cluster
+  - machinist.k8s.cluster.names
+  - machinist.k8s.cluster.run_id
+"""
+
+EXAMPLES = r"""
+- name: Answer evacuations
+  machinist.k8s.machine_evacuate:
+    cluster: "{{ machinist_cluster }}"
+"""
+
+RETURN = r"""
+evacuated:
+  description: The machines that were moved.
+  returned: success
+  type: list
+  elements: str
+steps:
+  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  returned: success
+  type: list
+  elements: dict
+table:
+  description: The steps as lines of text.
+  returned: success
+  type: list
+  elements: str
+failures:
+  description: The C(machine), C(phase) and C(message) of each machine that failed.
+  returned: when a machine failed
+  type: list
+  elements: dict
+"""
+
+from ..module_utils._module import run
+from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
+from ..module_utils._workflows.evacuate import machine_evacuate
+
+OPTIONS: Options = {
+    **CLUSTER,
+    **NAMES,
+    **RUN_ID,
+}
+
+
+def main() -> None:
+    run(machine_evacuate, OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

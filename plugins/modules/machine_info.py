@@ -1,0 +1,117 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: machine_info
+short_description: Describe the machines of a cluster
+version_added: 0.1.0
+author: The machinist.k8s contributors
+description:
+  - Answers what a cloud controller is asked, for machines that exist and for those that are declared or named and
+    do not.
+options:
+  provider_id:
+    description: Only the machine with this provider ID.
+    type: str
+extends_documentation_fragment:
+  - machinist.k8s.cluster
+  - machinist.k8s.cluster.names
+"""
+
+EXAMPLES = r"""
+- name: Describe every machine
+  machinist.k8s.machine_info:
+    cluster: "{{ machinist_cluster }}"
+  register: info
+
+- name: Find one by its provider ID
+  machinist.k8s.machine_info:
+    cluster: "{{ machinist_cluster }}"
+    provider_id: qemu://shop/shop-work-0
+"""
+
+RETURN = r"""
+machines:
+  description: One entry for each machine.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    name:
+      description: The name of the machine and of its Node.
+      type: str
+    pool:
+      description: Its pool.
+      type: str
+    role:
+      description: V(control_plane) or V(worker).
+      type: str
+    backend:
+      description: Its backend.
+      type: str
+    exists:
+      description: Null for a machine that cannot be read.
+      type: bool
+    state:
+      description: One of absent, incomplete, starting, running, stopping, stopped, deleting and unknown.
+      type: str
+    ready:
+      description: Whether the backend shows it as running.
+      type: bool
+    shutdown:
+      description: Whether it is off or absent; null if that is unknown.
+      type: bool
+    terminal:
+      description: Whether it will never run again.
+      type: bool
+    reason:
+      description: Why it is terminal, stuck or unknown.
+      type: str
+    addresses:
+      description: Each has an C(address) and a C(type), which is InternalIP, ExternalIP or Hostname.
+      type: list
+    instance_type:
+      description: Its size, in the backend's words.
+      type: str
+    provider_id:
+      description: What its Node's C(spec.providerID) is set to.
+      type: str
+    zone:
+      description: Its zone, where the backend has them.
+      type: str
+    region:
+      description: Its region, where the backend has them.
+      type: str
+    bootstrapped:
+      description: Whether it has joined; null where that cannot be known.
+      type: bool
+    conditions:
+      description: The C(type), C(status), C(reason) and C(message) of each phase.
+      type: list
+    drift:
+      description: Each C(field) in which it differs from its pool, with C(before), C(after) and C(in_place).
+      type: list
+    details:
+      description: What only its backend has.
+      type: dict
+"""
+
+from ..module_utils._module import run
+from ..module_utils._options import CLUSTER, NAMES, Options
+from ..module_utils._workflows.info import machine_info
+
+OPTIONS: Options = {
+    **CLUSTER,
+    **NAMES,
+    "provider_id": {"type": "str"},
+}
+
+
+def main() -> None:
+    run(machine_info, OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: node_bootstrap
+short_description: Make machines nodes
+version_added: 0.1.0
+author: The machinist.k8s contributors
+description:
+  - Takes each machine as it comes up, prepares it and runs kubeadm. The first control plane starts the cluster, the
+    others join one at a time, and workers side by side. A run that was cut off is picked up where it stopped.
+  - On existing nodes it applies what can change in place, which is labels, taints, the proxy, registries and
+    trusted CAs.
+extends_documentation_fragment:
+  - machinist.k8s.cluster
+  - machinist.k8s.cluster.names
+  - machinist.k8s.cluster.run_id
+"""
+
+EXAMPLES = r"""
+- name: Bootstrap every machine
+  machinist.k8s.node_bootstrap:
+    cluster: "{{ machinist_cluster }}"
+"""
+
+RETURN = r"""
+steps:
+  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  returned: success
+  type: list
+  elements: dict
+timings:
+  description: The seconds that each phase took, by machine.
+  returned: success
+  type: dict
+table:
+  description: The timings as lines of text.
+  returned: success
+  type: list
+  elements: str
+failures:
+  description: The C(machine), C(phase) and C(message) of each machine that failed.
+  returned: when a machine failed
+  type: list
+  elements: dict
+"""
+
+from ..module_utils._module import run
+from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
+from ..module_utils._workflows.bootstrap import node_bootstrap
+
+OPTIONS: Options = {
+    **CLUSTER,
+    **NAMES,
+    **RUN_ID,
+}
+
+
+def main() -> None:
+    run(node_bootstrap, OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

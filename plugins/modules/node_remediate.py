@@ -1,0 +1,68 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: node_remediate
+short_description: Repair unhealthy machines
+version_added: 0.1.0
+author: The machinist.k8s contributors
+description:
+  - Judges each machine by its backend's state, its Node's conditions and their age. Then it switches on, restarts
+    and replaces, as far as the pool's C(remediation) allows. It also answers evacuations.
+  - Above C(limits.max_unhealthy) it repairs nothing and fails. While the API cannot be read it deletes nothing.
+extends_documentation_fragment:
+  - machinist.k8s.cluster
+  - machinist.k8s.cluster.run_id
+"""
+
+EXAMPLES = r"""
+- name: Repair what is broken
+  machinist.k8s.node_remediate:
+    cluster: "{{ machinist_cluster }}"
+"""
+
+RETURN = r"""
+repaired:
+  description: The machines that were worked on.
+  returned: success
+  type: list
+  elements: str
+table:
+  description: The steps as lines of text.
+  returned: success
+  type: list
+  elements: str
+steps:
+  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  returned: success
+  type: list
+  elements: dict
+kubeconfig_may_be_stale:
+  description: Whether control planes changed, so that the declared kubeconfig should be fetched again.
+  returned: success
+  type: bool
+failures:
+  description: The C(machine), C(phase) and C(message) of each machine that failed.
+  returned: when a machine failed
+  type: list
+  elements: dict
+"""
+
+from ..module_utils._module import run
+from ..module_utils._options import CLUSTER, RUN_ID, Options
+from ..module_utils._workflows.remediate import node_remediate
+
+OPTIONS: Options = {
+    **CLUSTER,
+    **RUN_ID,
+}
+
+
+def main() -> None:
+    run(node_remediate, OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

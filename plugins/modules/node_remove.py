@@ -1,0 +1,92 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: node_remove
+short_description: Take machines out of the cluster and destroy them
+version_added: 0.1.0
+author: The machinist.k8s contributors
+description:
+  - Drains the node, moves etcd's leadership away, removes its member, destroys or resets the machine, and deletes
+    the Node. A step that would lose quorum is refused. A drain that fails keeps the machine and undoes our cordon.
+  - Without O(names), it removes the machines that the declaration no longer has room for, and finishes removals
+    that were cut off.
+options:
+  only_surplus:
+    description: Pass over those of O(names) that the declaration still needs.
+    type: bool
+    default: false
+extends_documentation_fragment:
+  - machinist.k8s.cluster
+  - machinist.k8s.cluster.names
+  - machinist.k8s.cluster.run_id
+  - machinist.k8s.cluster.confirm
+  - machinist.k8s.cluster.forget
+"""
+
+EXAMPLES = r"""
+- name: Shrink pools to their counts
+  machinist.k8s.node_remove:
+    cluster: "{{ machinist_cluster }}"
+
+- name: Remove one control plane
+  machinist.k8s.node_remove:
+    cluster: "{{ machinist_cluster }}"
+    names: [shop-cp-0]
+    confirm: shop
+"""
+
+RETURN = r"""
+removed:
+  description: The names of the machines that were removed.
+  returned: success
+  type: list
+  elements: str
+digest:
+  description: The value for O(confirm) that approves this plan alone.
+  returned: success
+  type: str
+needs_confirmation:
+  description: Why O(confirm) is needed; empty if it is not.
+  returned: success
+  type: list
+  elements: str
+steps:
+  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  returned: success
+  type: list
+  elements: dict
+table:
+  description: The steps as lines of text.
+  returned: success
+  type: list
+  elements: str
+failures:
+  description: The C(machine), C(phase) and C(message) of each machine that failed.
+  returned: when a machine failed
+  type: list
+  elements: dict
+"""
+
+from ..module_utils._module import run
+from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, RUN_ID, Options
+from ..module_utils._workflows.remove import node_remove
+
+OPTIONS: Options = {
+    **CLUSTER,
+    **NAMES,
+    **RUN_ID,
+    **CONFIRM,
+    **FORGET,
+    "only_surplus": {"type": "bool", "default": False},
+}
+
+
+def main() -> None:
+    run(node_remove, OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+---
+machinist_credentials: {}
+machinist_check_timeout: 0

@@ -1,0 +1,31 @@
+---
+- name: Provision
+  module_defaults:
+    group/machinist.k8s.cluster:
+      cluster: "{{ machinist_cluster }}"
+      credentials: "{{ machinist_credentials }}"
+  block:
+    - name: Plan
+      machinist.k8s.cluster_plan:
+        begin: true
+        confirm: "{{ machinist_confirm }}"
+        forget: "{{ machinist_forget }}"
+      register: machinist_plan
+      changed_when: ansible_check_mode and (machinist_plan.steps | default([]) | length > 0 or machinist_plan.tasks.kubeconfig | default(false))
+
+    - name: Wake the cluster, so that the rest can be planned
+      ansible.builtin.include_tasks: wake.yml
+      when: machinist_plan.partial and not ansible_check_mode
+
+    - name: Show the plan
+      ansible.builtin.debug:
+        msg: "{{ machinist_plan.table + ['Digest: ' ~ machinist_plan.digest] + machinist_plan.needs_confirmation | map('regex_replace', '^', 'Needs machinist_confirm: it ') }}"
+      when: machinist_plan.steps | length > 0
+
+    - name: Carry out the plan
+      ansible.builtin.include_tasks: apply.yml
+      when: machinist_plan.steps | length > 0 and not ansible_check_mode
+
+    - name: Write the kubeconfig
+      machinist.k8s.cluster_kubeconfig: {}
+      when: machinist_plan.tasks.kubeconfig and not ansible_check_mode

@@ -1,0 +1,21 @@
+---
+argument_specs:
+  main:
+    short_description: Destroy every machine of a cluster
+    description:
+      - Needs O(machinist_confirm). With C(join), our nodes are drained first. Registers C(machinist_teardown).
+      - Secrets come from the variable C(machinist_credentials) or from the environment.
+    options:
+      machinist_cluster:
+        description: The declaration; see docs/declaration.md.
+        type: raw
+        required: true
+      machinist_confirm:
+        description: The cluster's name, or the digest of the plan that is approved.
+        type: str
+        default: ""
+      machinist_forget:
+        description: Orphans to give up.
+        type: list
+        elements: str
+        default: []
