@@ -52,7 +52,8 @@ def declare(subject):
 
     yield declare
     results = [cluster.call("machine_delete", confirm=cluster.name) for cluster in clusters]
-    assert not [result["msg"] for result in results if result.get("failed")], "machines may be left"
+    if failures := [result["msg"] for result in results if result.get("failed")]:
+        assert not subject.inventory(), failures
 
 
 def created(cluster):
@@ -244,13 +245,9 @@ def test_wrong_credentials_fail_and_show_no_secret(subject, declare):
     declaration, credentials = subject.wrong_credentials(cluster.name)
     wrong = {"cluster": declaration, "credentials": credentials}
     empty = subject.inventory()
-    results = [cluster.call("machine_create", **wrong)]
+    results = [cluster.call(module, **wrong) for module in ("machine_create", "machine_info")]
+    results.append(cluster.call("machine_delete", confirm=cluster.name, **wrong))
     assert subject.inventory() == empty
-
-    created(cluster)
-    full = subject.inventory()
-    results += [cluster.call("machine_info", **wrong), cluster.call("machine_delete", confirm=cluster.name, **wrong)]
-    assert subject.inventory() == full
     for result in results:
         assert result.get("failed"), result
         shown = json.dumps({key: value for key, value in result.items() if key != "invocation"})

@@ -18,15 +18,15 @@ DISARMED = (
     *(f"{family}{tool}" for family in ("iptables", "ip6tables") for tool in ("", "-save", "-restore")),
 )
 
-# A reboot is a new boot ID, in a file that this host alone has mounted over the kernel's.
+# A reboot is a new boot ID, which the host's `cat` gives in place of the kernel's.
 _FAKE = f"""
 echo "${{0##*/}} $*" >> {CALLS}
 if [ "${{0##*/}} $*" = "systemctl reboot" ]; then cat /proc/sys/kernel/random/uuid > /run/lab/boot_id; fi
 """
+_CAT = f'if [ "$*" = {BOOT_ID} ]; then set -- /run/lab/boot_id; fi; exec /bin/cat "$@"'
 _DISARM = f"""
 for program; do ln -s fake {FAKES}/$program; done
 cat /proc/sys/kernel/random/uuid > /run/lab/boot_id
-mount --bind /run/lab/boot_id {BOOT_ID}
 """
 # The claim's link is made, and then the server of this one connection ends.
 _LINK_AND_HANG_UP = """
@@ -101,6 +101,7 @@ class Ssh(Subject):
         if name not in self._hosts:
             host = self._stack.enter_context(SshHost(self._folder, name, settings=["PasswordAuthentication no"]))
             host.fake("fake", _FAKE)
+            host.fake("cat", _CAT)
             host.run(_DISARM, *DISARMED)
             self._hosts[name] = host
         return self._hosts[name]

@@ -43,6 +43,7 @@ class MetalBackend(Backend[MetalSettings]):
     default_user = LOGIN_USER
     default_remediation = "restart"
     parallel = 4  # metal-api allocates one machine at a time in a partition.
+    patience = 3  # A server takes minutes to install and to boot, and its BMC reports only every five.
 
     def __init__(self, settings: MetalSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -68,9 +69,6 @@ class MetalBackend(Backend[MetalSettings]):
         settings: MetalSettings = spec.settings
         names = ("partition", "size", "filesystem_layout", "dns_servers", "ntp_servers", "tags")
         return {"networks": sorted(settings.networks), **{name: getattr(settings, name) for name in names}}
-
-    def slowness(self) -> int:
-        return 3  # A server takes minutes to install and to boot, and its BMC reports only every five.
 
     def machines(self) -> Sequence[Machine]:
         by_name = defaultdict(list)
