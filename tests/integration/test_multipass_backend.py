@@ -204,7 +204,8 @@ def test_machines_of_a_dropped_pool_are_found_and_lookalikes_are_not(multipass, 
     for name in ("shop-db-1", "shop-work-7", "shopping"):
         multipass.add_stranger(name, "Stopped")
     found = {m.name: (m.marks and m.marks.pool, m.confirmed) for m in Run(multipass).backend.machines()}
-    assert found == {"shop-old-0": ("old", True), "shop-db-1": (None, True), "shop-work-7": (None, False)}
+    assert found == {"shop-old-0": ("old", True), "shop-db-1": (None, True), "shop-work-7": (None, True)}
+    assert not Run(multipass, settings={"mark": False}).backend.find("shop-work-7").confirmed
 
 
 def test_without_mount_support_the_note_and_then_the_guest_tell(multipass, tmp_path):
@@ -215,7 +216,7 @@ def test_without_mount_support_the_note_and_then_the_guest_tell(multipass, tmp_p
     run.backend.power(run.spec, run.find(), Power.OFF)
     assert (run.find().marks, run.find().state) == (run.marks, State.STOPPED)
     lose_local_files(tmp_path)
-    assert not run.find().confirmed
+    assert run.find().marks is None
     assert "start it with multipass" in run.find().reason
     multipass.instances[NAME].state, multipass.has_sshfs = "Running", True
     assert run.find().state is State.INCOMPLETE

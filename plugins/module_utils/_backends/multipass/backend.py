@@ -61,7 +61,7 @@ class MultipassBackend(Backend[MultipassSettings]):
             return None
         except (Failed, Overdue):
             return machine  # A broken guest can still be restarted or deleted.
-        return replace(machine, details={**machine.details, **_usage(info)})
+        return replace(machine, details={**machine.details, "cpus": machine.cpus, **_usage(info)})
 
     def preflight(self, spec: MachineSpec) -> None:
         check_files(spec.pool)

@@ -152,11 +152,13 @@ class Survey:
         if note and note.stage is not Stage.MARKED and in_tenths(self._client.disk(name)) in note.disks:
             return replace(vm, record=note.record)
         reason = f"it has no mark of ours, and its guest cannot be read (Multipass says {vm.instance.state})"
-        if _STATES.get(vm.instance.state) is State.STOPPED:
+        off = _STATES.get(vm.instance.state) is State.STOPPED
+        if off:
             reason += "; if it is this cluster's, start it with multipass and run again"
-        # A stranger's stopped VM whose name only resembles ours must not hold up the cluster.
-        in_a_pool = self._cluster.pool(self._names.sub(r"\1", name)) is not None
-        return replace(vm, certain=not in_a_pool, reason=reason)
+        # A stranger's VM may stay off for ever, and must not hold up a cluster that marks its own.
+        pool = self._cluster.pool(self._names.sub(r"\1", name))
+        in_doubt = pool is not None and pool.backend == "multipass" and not (off and pool.settings.mark)
+        return replace(vm, certain=not in_doubt, reason=reason)
 
     def _guest(self, instance: Instance) -> Guest | None:
         try:
