@@ -72,7 +72,8 @@ class Qemu(Subject):
 
     def end_leftovers(self):
         for pid, _ in self._processes():
-            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # A switch that was told to stop may still be leaving.
+                os.kill(pid, signal.SIGKILL)
         for store in self._stores.values():
             shutil.rmtree(store.sockets, ignore_errors=True)
 
