@@ -76,6 +76,8 @@ def test_rules_across_pools():
     with pytest.raises(InvalidInput, match="cannot reach a ClusterIP"):
         parse({**other, "kubevirt": {"context": "far"}}, **NODE, kubevirt=SAFE)
     parse({**other, "kubevirt": {"context": "far"}}, **NODE, kubevirt={**SAFE, "api_service": "LoadBalancer"})
+    with pytest.raises(InvalidInput, match="node_cidr: is required"):
+        parse({**other, "bootstrap": "cloud_init", "kubevirt": {"networks": "a"}}, **NODE, kubevirt=SAFE)
     with pytest.raises(InvalidInput, match="differs from that of pool b"):
         parse({**other, "bootstrap": "none", "kubevirt": {"kubeconfig": "far.yaml"}})
 

@@ -8,7 +8,7 @@ from ..._errors import InvalidInput
 from ..._kube.client import Json
 from ..._model.machine import PREFIX, Marks
 from ..._model.rules import refuse_fields
-from ..._model.spec import ClusterSpec, MachineSpec, PoolSpec
+from ..._model.spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
 from . import layout
 from .layout import CLOUD_INIT_VOLUME, MACHINE_LABEL, ROOT_VOLUME, dig
 from .manifest import virtual_machine
@@ -63,7 +63,7 @@ def _check_sample(pool: PoolSpec, cluster: ClusterSpec) -> None:
         )
     _check_size(pool, vm)
     _check_disk(pool, vm)
-    _check_networks(pool, layout.guest_of(vm))
+    _check_networks(pool, cluster, layout.guest_of(vm))
     if pool.is_control_plane:
         _check_survival(pool, layout.guest_of(vm))
 
@@ -115,7 +115,13 @@ def _check_disk(pool: PoolSpec, vm: Json) -> None:
         raise _wrong(pool, "template", "all machines of the pool would boot from one disk.", hint)
 
 
-def _check_networks(pool: PoolSpec, guest: layout.Spec) -> None:
+def _check_networks(pool: PoolSpec, cluster: ClusterSpec, guest: layout.Spec) -> None:
+    if pool.bootstrap is Bootstrap.CLOUD_INIT and len(guest["networks"]) > 1 and not cluster.network.node_cidr:
+        raise InvalidInput(
+            "network.node_cidr",
+            f"is required, as machines of pool {pool.name} have several networks and must pick their own address.",
+            hint="Give the range of the first Multus network.",
+        )
     if not guest["networks"]:
         raise _wrong(pool, "pod_network", "none leaves the machines without a network.", "List one under networks.")
     if pool.makes_nodes and layout.is_masqueraded(guest) and not layout.multus_networks(guest):
