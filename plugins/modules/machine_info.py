@@ -75,6 +75,15 @@ machines:
     instance_type:
       description: Its size, in the backend's words.
       type: str
+    cpus:
+      description: Its processors, where the backend tells.
+      type: int
+    memory:
+      description: Its memory in bytes, where the backend tells.
+      type: int
+    disk:
+      description: Its disk in bytes, where the backend tells.
+      type: int
     provider_id:
       description: What its Node's C(spec.providerID) is set to.
       type: str

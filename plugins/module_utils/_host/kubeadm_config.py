@@ -99,6 +99,7 @@ def patch_files(node: NodeInputs) -> dict[str, str]:
         for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"):
             patient = {"periodSeconds": 30, "timeoutSeconds": 60, "failureThreshold": 40}
             container = {"name": name, "livenessProbe": patient, "startupProbe": {**patient, "periodSeconds": 10}}
+            container["env"] = [{"name": "GOGC", "value": "300"}]  # Memory is cheaper there than collecting it.
             if name in ("etcd", "kube-apiserver"):
                 container["readinessProbe"] = {"periodSeconds": 10, "timeoutSeconds": 60, "failureThreshold": 12}
             patches[f"{name}0-slow+strategic.json"] = {"spec": {"containers": [container]}}

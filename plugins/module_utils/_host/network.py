@@ -23,13 +23,13 @@ configure_bridge() { # RANGE ADDRESS
   link=$(ip -o -4 address show to "$2" | awk '{ print $2; exit }')
   mtu=$(cat "/sys/class/net/$link/mtu" 2>/dev/null) || mtu=1500
   mkdir -p /etc/cni/net.d
-  cat > /etc/cni/machinist.new <<EOF
+  # Written in place: containerd reloads on a write, and not on a file that is moved in.
+  cat > /etc/cni/net.d/10-machinist.conflist <<EOF
 {"cniVersion": "1.0.0", "name": "machinist", "plugins": [
   {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "mtu": $mtu,
    "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "ranges": [[{"subnet": "$1"}]]}},
   {"type": "portmap", "capabilities": {"portMappings": true}}]}
 EOF
-  mv /etc/cni/machinist.new /etc/cni/net.d/10-machinist.conflist
 }
 
 rule nat POSTROUTING -s "$POD_CIDR" ! -d "$POD_CIDR" -j MASQUERADE

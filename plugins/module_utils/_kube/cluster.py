@@ -11,6 +11,7 @@ from .._errors import Unreachable
 from .._model.machine import PREFIX, require_known_format
 from .._model.values import Version
 from .._model.world import Facts
+from .._yaml import load_trusted
 from .client import Json, KubeClient, segment
 
 RECORD_FORMAT = 1
@@ -88,5 +89,4 @@ def apply_manifests(client: KubeClient, manifests: Sequence[Mapping[str, Any]]) 
 
 
 def _document(config_map: Json | None, key: str) -> Json:
-    document: Json = yaml.safe_load(((config_map or {}).get("data") or {}).get(key) or "{}")
-    return document
+    return load_trusted(((config_map or {}).get("data") or {}).get(key) or "")

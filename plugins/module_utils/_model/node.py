@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -54,7 +53,7 @@ class NodeRecord:
         return Condition(Reason(reason), digest)
 
     def encode(self) -> str:
-        return json.dumps({"format": RECORD_FORMAT, **dataclasses.asdict(self)}, separators=(",", ":"))
+        return json.dumps({"format": RECORD_FORMAT, **vars(self)}, separators=(",", ":"))
 
     @classmethod
     def decode(cls, text: str, node: str) -> NodeRecord:

@@ -259,7 +259,7 @@ class _Planner:
             self._add(Action.REPLACE, name, pool, ", ".join(reasons), "replaces machines")
             return
         elif found.drift:
-            self._add(Action.RESIZE, name, pool, f"{', '.join(map(str, found.drift))}; in place, with a restart")
+            self._add(Action.RESIZE, name, pool, f"{', '.join(map(str, found.drift))}; in place; it may restart")
         if machine.state in (State.STOPPED, State.STOPPING):
             self._add(Action.START, name, pool, "it is off")
         if node is None:

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-import yaml
-
 from .._errors import Denied, InvalidInput, MachinistError, Unreachable
 from .._host.probe import Probe, probe
 from .._host.shell import Shell
@@ -22,6 +20,7 @@ from .._model.spec import Bootstrap, ClusterSpec
 from .._model.world import Api, Found
 from .._progress import Progress
 from .._waiting import NotYet, side_by_side, wait_for
+from .._yaml import load_trusted
 from .fleet import Fleet
 
 T = TypeVar("T")
@@ -48,8 +47,7 @@ class ControlPlane:
 
     @property
     def admin(self) -> dict[str, Any]:
-        document: dict[str, Any] = yaml.safe_load(base64.b64decode(self.probe.admin))
-        return document
+        return load_trusted(base64.b64decode(self.probe.admin))
 
     @property
     def ca(self) -> str:

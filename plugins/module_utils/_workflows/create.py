@@ -69,7 +69,9 @@ def machine_create(task: Task, clients: Clients | None = None) -> Outcome:
                 [world.machines[s.machine] for s in steps if s.action is Action.START and s.machine not in resized],
                 Power.ON,
             )
-            wanted = {*machines, *(step.machine for step in steps)}
+            unread = {name: found for name, found in machines.items() if not found.machine.confirmed}
+            later += [f"{name} cannot be read: {f.machine.reason}" for name, f in unread.items() if not f.spec.host]
+            wanted = {*(machines.keys() - unread.keys()), *(step.machine for step in steps)}
             if task.params.get("wait", True) and (steps or not all(found.machine.ready for found in machines.values())):
                 machines = await_state(session, wanted, State.RUNNING, known=machines)
             elif steps:

@@ -82,7 +82,7 @@ def await_state(
             if name not in machines or not has_arrived(machines[name])
         }
         causes = [
-            f"{name} is {f'{f.machine.state} {f.machine.reason}'.strip() if f else 'not listed'}"
+            f"{name} is {f'{f.machine.state}: {f.machine.reason}'.strip(': ') if f else 'not listed'}"
             for name, f in late.items()
         ]
         if late and state is State.RUNNING and all(found and found.machine.terminal for found in late.values()):

@@ -219,7 +219,7 @@ class QemuBackend(Backend[QemuSettings]):
                 shutil.rmtree(scrap)
             if not self._store.names():
                 self._switch.stop(self.context.progress)
-                shutil.rmtree(self._store.sockets)
+                shutil.rmtree(self._store.sockets, ignore_errors=True)  # The ending switch unlinks its own, too.
                 shutil.rmtree(self._store.root)
 
     @contextlib.contextmanager

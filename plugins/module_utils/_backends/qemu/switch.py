@@ -32,8 +32,8 @@ class Switch:
         self._wait(running=True, progress=progress)
 
     def stop(self, progress: Progress) -> None:
-        if self._send(b"shutdown\n"):
-            self._wait(running=False, progress=progress)
+        self._send(b"shutdown\n")
+        self._wait(running=False, progress=progress)
 
     def is_running(self) -> bool:
         return self._send(b"logout\n")

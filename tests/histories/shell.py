@@ -1,0 +1,260 @@
+"""The SSH client of the in-memory world: each script does what its name says, as kubeadm and etcd would."""
+
+import base64
+import datetime
+import json
+from functools import cache
+
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Result
+from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
+from ansible_collections.machinist.k8s.plugins.module_utils._yaml import load_trusted
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from tests.histories.api import CLUSTER_INFO, KUBEADM_CONFIG, NODES, SECRETS, store
+from tests.histories.world import Disk, EtcdMember
+
+READS = ("probe", "read_record", "etcd_members")
+
+
+@cache
+def authority():
+    key, name, day = Ed25519PrivateKey.generate(), x509.Name([]), datetime.datetime(2020, 1, 1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, day, day.replace(year=2040))
+    return base64.b64encode(builder.sign(key, None).public_bytes(Encoding.PEM)).decode()
+
+
+def minor(version):
+    return Version.find(version).minor
+
+
+class Failure(Exception):
+    pass
+
+
+class MemoryDialer:
+    def __init__(self, world):
+        self._world = world
+
+    def connect(self, login):
+        self._world.read()
+        computer = self._world.at(login.route.host)
+        if not (computer and computer.works):
+            raise Unreachable(f"{login.name} does not answer.")
+        return MemoryShell(self._world, computer)
+
+    def close(self):
+        pass
+
+
+class MemoryShell:
+    host_key = "ssh-ed25519 AAAA"
+
+    def __init__(self, world, computer):
+        self.world, self.computer = world, computer
+
+    @property
+    def disk(self):
+        return self.computer.disk
+
+    def close(self):
+        pass
+
+    def forward(self, host, port):
+        """The port is the machine's number, which is how `connect` finds it."""
+        return int(self.computer.uid.removeprefix("uid"))
+
+    def run(self, script, *, timeout):
+        self.world.read()
+        if not (self.computer.works and self.computer in self.world.computers):
+            raise Unreachable(f"{self.computer.name} does not answer.")
+        if script.name in READS:
+            return self._perform(script)
+        return self.world.write(
+            f"{script.name} on {self.computer.name}", lambda: self._perform(script), on=self.computer
+        )
+
+    def _perform(self, script):
+        job = script.job
+        if job and self.disk.conditions.get(script.name) == f"Done {job.digest}":
+            return Result(0, "")
+        try:
+            result = Result(0, getattr(self, script.name)(**{k.lower(): v for k, v in script.variables.items()}) or "")
+        except Failure as failure:
+            result = Result(1, "", str(failure))
+        if job:
+            self.disk.conditions[script.name] = f"{job.failure if result.status else 'Done'} {job.digest}"
+        return result
+
+    def cloud_init(self, **_):
+        pass
+
+    trust = host = runtime = upload_configuration = cloud_init
+
+    def probe(self, admin, **_):
+        disk = self.disk
+        lines = [f"condition {phase} {line}" for phase, line in disk.conditions.items()]
+        lines += [f"intent {disk.intent}"] * bool(disk.intent) + ["joined", f"ca {authority()}"] * disk.joined
+        if admin and disk.control_plane:
+            document = {"clusters": [{"cluster": {"certificate-authority-data": authority()}}]}
+            lines.append(f"admin {base64.b64encode(json.dumps(document).encode()).decode()}")
+        return "\n".join([*lines, f"address {self.computer.address} eth0", "default eth0"])
+
+    def read_record(self, **_):
+        return f"{self.computer.boot}\n{self.disk.record}"
+
+    def claim(self, content, **_):
+        self.disk.record = self.disk.record or content
+
+    def reset(self, **_):
+        self.computer.disk, self.computer.kubelet = Disk(), ""
+
+    def power(self, **_):
+        self.computer.boot += 1
+
+    def packages(self, kubeadm, kubelet, **_):
+        self.disk.kubeadm, self.disk.kubelet = kubeadm, kubelet or self.disk.kubelet
+
+    def endpoint(self, addresses, **_):
+        self.disk.api_addresses = tuple(addresses.split())
+
+    def network(self, **_):
+        self.disk.network = True
+
+    def restart_kubelet(self, **_):
+        self._start_kubelet()
+
+    def upload_certificates(self, **_):
+        store(self.world, f"{SECRETS}/bootstrap-token-timer", {"metadata": {"name": "bootstrap-token-timer"}})
+        metadata = {"name": "kubeadm-certs", "ownerReferences": [{"name": "bootstrap-token-timer"}]}
+        store(self.world, f"{SECRETS}/kubeadm-certs", {"metadata": metadata})
+
+    def kubeadm(self, config="", intent="", **_):
+        if self.disk.joined:
+            return
+        self.disk.intent, self.disk.control_plane, self.disk.network, self.computer.kubelet = intent, False, False, ""
+        documents = [json.loads(text) for text in config.split("\n---\n")]
+        fails, self.world.kubeadm_fails = self.world.kubeadm_fails, False
+        (self._init if intent == "init" else self._join)(documents, fails)
+        self.disk.joined = True
+
+    def _init(self, documents, fails):
+        world, computer = self.world, self.computer
+        if fails:
+            raise Failure("kubeadm was killed")
+        world.clusters_started += 1
+        if world.clusters_started > 1:
+            world.harm.append(f"a second cluster was initialised on {computer.name}")
+        world.members = [EtcdMember(str(world.number()), computer.name, computer.address)]
+        public = {
+            "server": f"https://{documents[1]['controlPlaneEndpoint']}",
+            "certificate-authority-data": authority(),
+        }
+        store(world, "/api/v1/namespaces/kube-system", {})
+        store(world, CLUSTER_INFO, {"data": {"kubeconfig": json.dumps({"clusters": [{"cluster": public}]})}})
+        self._set_configuration({key: documents[1][key] for key in ("kubernetesVersion", "networking")})
+        self.disk.control_plane, self.disk.api_server = True, self.disk.kubeadm
+        self._register(documents[0])
+
+    def _join(self, documents, fails):
+        world, computer, join = self.world, self.computer, documents[0]
+        token = join["discovery"]["bootstrapToken"]["token"]
+        if not world.reaches_api(computer) or f"{SECRETS}/bootstrap-token-{token[:6]}" not in world.objects:
+            raise Failure("discovery failed")
+        if self.disk.kubeadm != self._configuration()["kubernetesVersion"][1:]:
+            world.harm.append(f"{computer.name} joined with kubeadm {self.disk.kubeadm}, not the cluster's")
+        if "controlPlane" in join:
+            if f"{SECRETS}/kubeadm-certs" not in world.objects:
+                raise Failure("no certificates to download")
+            if any(member.learner or not world.runs(member) for member in world.members):
+                raise Failure("check-etcd failed")
+            member = EtcdMember(str(world.number()), "", computer.address, learner=True)
+            world.members.append(member)
+            if not fails:
+                member.name, member.learner = computer.name, False
+                self.disk.control_plane, self.disk.api_server = True, self.disk.kubeadm
+        self._register(join)
+        if fails:
+            raise Failure("kubeadm was killed")
+
+    def _register(self, document):
+        registration = document["nodeRegistration"]
+        flags = {flag["name"]: flag["value"] for flag in registration["kubeletExtraArgs"]}
+        labels = dict(pair.split("=") for pair in flags["node-labels"].split(","))
+        if self.disk.control_plane:
+            labels["node-role.kubernetes.io/control-plane"] = ""
+        path, spec = (
+            f"{NODES}/{registration['name']}",
+            {"providerID": flags["provider-id"], "taints": registration["taints"]},
+        )
+        if path in self.world.objects:
+            raise Failure("a Node of that name exists")
+        store(self.world, path, {"metadata": {"name": registration["name"], "labels": labels}, "spec": spec})
+        self._start_kubelet()
+
+    def _start_kubelet(self):
+        world, computer = self.world, self.computer
+        node = world.objects.get(f"{NODES}/{computer.name}")
+        if computer.kubelet not in ("", self.disk.kubelet) and not (node and node["spec"].get("unschedulable")):
+            world.harm.append(f"the kubelet of {computer.name} changed without a drain")
+        servers = (
+            [computer] if self.disk.control_plane else [world.at(m.address) for m in world.members if world.runs(m)]
+        )
+        if any(minor(self.disk.kubelet) > minor(server.disk.api_server) for server in servers):
+            world.harm.append(f"the kubelet of {computer.name} is newer than an API server")
+        computer.kubelet = self.disk.kubelet
+
+    def upgrade(self, command, version, **_):
+        if self.disk.kubeadm != version or not self.world.reaches_api(self.computer):
+            raise Failure("wrong kubeadm, or no API")
+        if command == "apply":
+            self._set_configuration({**self._configuration(), "kubernetesVersion": f"v{version}"})
+        if self.disk.control_plane:
+            self.disk.api_server = self._configuration()["kubernetesVersion"][1:]
+
+    def _configuration(self):
+        return load_trusted(self.world.objects[KUBEADM_CONFIG]["data"]["ClusterConfiguration"])
+
+    def _set_configuration(self, configuration):
+        store(self.world, KUBEADM_CONFIG, {"data": {"ClusterConfiguration": json.dumps(configuration)}})
+
+    def _require_member(self):
+        if not any(m.address == self.computer.address and self.world.runs(m) for m in self.world.members):
+            raise Failure("connection refused")
+
+    def etcd_members(self, **_):
+        self._require_member()
+        world, entries, lines = self.world, [], []
+        for member in world.members:
+            url = f"https://{member.address}:2379"
+            started = {"name": member.name, "clientURLs": [url]} if member.name else {}
+            entries.append(
+                {
+                    "ID": member.id,
+                    "peerURLs": [f"https://{member.address}:2380"],
+                    "isLearner": member.learner,
+                    **started,
+                }
+            )
+            lines.append(f"{url} {json.dumps({'health': str(world.runs(member) and world.has_quorum).lower()})}")
+        running = [member.id for member in world.members if world.runs(member)]
+        world.leader = world.leader if world.leader in running else running[0]
+        return "\n".join(
+            [f"members {json.dumps({'members': entries})}", f"status {json.dumps({'leader': world.leader})}", *lines]
+        )
+
+    def etcd_move_leader(self, body, **_):
+        self.world.leader = json.loads(body)["targetID"]
+
+    def etcd_remove(self, body, **_):
+        self._require_member()
+        if not self.world.has_quorum:
+            raise Failure("request timed out")
+        leaving = json.loads(body)["ID"]
+        if leaving == self.world.leader:
+            self.world.harm.append("etcd's leader was removed")
+        self.world.members = [member for member in self.world.members if member.id != leaving]
+        if not self.world.members:
+            self.world.harm.append("quorum was lost with the last member")

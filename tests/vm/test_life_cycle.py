@@ -1,0 +1,191 @@
+"""One real cluster through its whole life. The tests run in order, each on what the one before has left.
+
+With MACHINIST_KEEP_CLUSTER=FOLDER the cluster outlives the run, so that a single test can be repeated on it.
+"""
+
+import contextlib
+import copy
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
+from ansible_collections.machinist.k8s.plugins.module_utils._image.node_image import ensure_bundle, ensure_node_image
+from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
+
+from tests.lab import binaries
+from tests.lab.apiserver import ApiServer
+from tests.lab.kubevirt import KubeVirt
+from tests.lab.metal import SIZES, MetalApi
+from tests.lab.multipass import Multipass
+from tests.lab.subnet import Guests, inside_namespace, plugged_into
+from tests.vm.cluster import DEPLOYMENT, NEW, OLD, PODS, Cluster, patiently
+
+pytestmark = pytest.mark.slow
+
+KUBEADM_IS_WAITING = "test -e /etc/kubernetes/manifests/kube-apiserver.yaml && pidof kubeadm"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if os.geteuid():
+        pytest.skip("A network namespace needs root.")
+    kept = os.environ.get("MACHINIST_KEEP_CLUSTER")
+    folder = Path(kept) if kept else tmp_path_factory.mktemp("story")
+    folder.mkdir(exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(folder / "data"))
+        patch.setenv("MACHINIST_QEMU_ACCELERATOR", "tcg")
+        # Downloads come first, as the namespace has no way out.
+        ensure_node_image(OLD, host_architecture(), Progress(print))
+        ensure_node_image(NEW, host_architecture(), Progress(print))
+        ensure_bundle(NEW, host_architecture(), Progress(print))
+        binaries.path("kube-apiserver")
+        with inside_namespace(f"machinist-{folder.name}", keep=bool(kept)):
+            story = Cluster(folder)
+            yield story
+            if not kept:
+                story.play("teardown", "-e", "machinist_confirm=story")
+
+
+def test_provision_finishes_after_kubeadm_and_then_the_controller_were_killed(cluster):
+    run = cluster.start("provision")
+    pid = patiently(lambda: cluster.ssh("story-cp-0", KUBEADM_IS_WAITING), "kubeadm init")
+    cluster.ssh("story-cp-0", f"kill -9 {pid}")
+    assert run.wait() != 0
+    assert "story-cp-0 failed in phase kubeadm" in run.output
+    assert "[certs]" in run.output
+    checked = cluster.call("bootstrap_check", timeout=3600)
+    assert "story-cp-0 fails the check kubeadm: phase kubeadm failed" in checked["msg"]
+
+    run = cluster.start("provision")
+    started_anew = f"grep -q 'Using Kubernetes version' /var/lib/machinist/logs/kubeadm && {KUBEADM_IS_WAITING}"
+    patiently(lambda: "phase kubeadm" in run.output and cluster.ssh("story-cp-0", started_anew), "the second init")
+    run.kill()
+    authority = cluster.ssh("story-cp-0", "cat /etc/kubernetes/pki/ca.crt")
+
+    cluster.play("provision")
+    assert cluster.ssh("story-cp-0", "cat /etc/kubernetes/pki/ca.crt") == authority
+    assert set(cluster.nodes()) == {"story-cp-0", "story-work-0", "story-work-1"}
+    assert "changed=0" in cluster.play("provision")
+
+
+def test_a_deployment_keeps_its_budget_while_its_pool_shrinks(cluster):
+    pods = cluster.deploy(4, min_available=3)
+    assert sum(pod["spec"]["nodeName"] == "story-work-1" for pod in pods) >= 2
+    with cluster.counting_ready_pods() as counts:
+        cluster.pool("work")["count"] = 1
+        cluster.play("provision")
+    assert min(counts) == 3
+    assert set(cluster.nodes()) == {"story-cp-0", "story-work-0"}
+    assert not cluster.machine("story-work-1")["exists"]
+    cluster.deploy(1, min_available=0)
+
+
+def test_guests_of_every_backend_join_one_cluster_and_are_drained_and_removed(cluster, tmp_path):
+    before = copy.deepcopy(cluster.declaration)
+    switch = cluster.machine("story-cp-0")["details"]["switch"]
+    image = ensure_node_image(before["kubernetes_version"], host_architecture(), Progress())
+    with contextlib.ExitStack() as stack:
+        stack.callback(cluster.save)
+        stack.callback(vars(cluster).update, declaration=before, credentials={})
+        stack.enter_context(plugged_into(switch))
+        guests = stack.enter_context(contextlib.closing(Guests(tmp_path, switch, image)))
+        kubevirt = stack.enter_context(KubeVirt(stack.enter_context(ApiServer(tmp_path / "hosting")), guests=guests))
+        multipass = stack.enter_context(Multipass(tmp_path / "multipass", guests))
+        metal = stack.enter_context(MetalApi(guests))
+        common = {
+            "labels": {"tier": "guest"},
+            "ssh": {"private_key_file": str(cluster.key), "config_file": "/dev/null"},
+        }
+        disk = {"backend": "kubevirt", "image": "registry.example/node:1", **common}
+        pools = [
+            {"name": "virt", **disk},
+            {"name": "alone", "bootstrap": "cloud_init", **disk},
+            {"name": "pass", "backend": "multipass", **common},
+            {"name": "iron", "backend": "metal", "image": "debian-12", **common},
+        ]
+        cluster.credentials = {"kubevirt_kubeconfig": str(kubevirt.kubeconfig), **metal.credentials()}
+        cluster.declaration |= {
+            "kubevirt": {"namespace": kubevirt.namespace},
+            "multipass": multipass.settings,
+            "metal": metal.settings(size=SIZES[0]),
+            "timeouts": {"boot": "20m", "phase": "30m", "ready": "15m"},
+            "pools": [*cluster.declaration["pools"], *pools],
+        }
+        cluster.play("provision")
+
+        (hardware,) = metal.allocated()
+        ids = {name: node["spec"]["providerID"] for name, node in cluster.nodes().items()}
+        assert ids["story-virt-0"] == "kubevirt://story-virt-0"
+        assert ids["story-alone-0"] == "kubevirt://story-alone-0"
+        assert ids["story-pass-0"] == "multipass://story-pass-0"
+        assert ids["story-iron-0"] == f"metal://{hardware.partition}/{hardware.id}"
+        assert ids["story-work-0"] == "qemu://story/story-work-0"
+        assert cluster.is_settled()
+
+        names = [f"story-{pool['name']}-0" for pool in pools]
+        container = {"name": "idle", "image": "localhost/machinist/busybox:1", "command": ["sleep", "1000000"]}
+        for name in names:
+            spec = {"nodeName": name, "containers": [container], "terminationGracePeriodSeconds": 1}
+            cluster.api.create(PODS, {"metadata": {"name": name, "labels": {"app": "guest"}}, "spec": spec})
+        patiently(lambda: len(cluster.ready_pods(app="guest")) == len(names), "a pod on each guest")
+        for pool in pools:
+            pool["count"] = 0
+        cluster.declaration["drain"] = {"force": True}
+        output = cluster.play("provision", "-e", "machinist_confirm=story")
+
+        assert all(f"{name}: drained" in output for name in names)
+        assert not list(cluster.api.list(PODS, labels={"app": "guest"}))
+        assert set(cluster.nodes()) == {"story-cp-0", "story-work-0"}
+        assert not guests.names
+        assert not metal.allocated()
+        assert not multipass.instances
+
+
+def test_an_upgrade_by_one_minor_with_a_workload_running(cluster):
+    cluster.deploy(1, min_available=0)
+    uid = cluster.api.get(DEPLOYMENT)["metadata"]["uid"]
+    cluster.declaration["kubernetes_version"] = NEW
+    cluster.play("upgrade")
+    for node in cluster.nodes().values():
+        assert node["status"]["nodeInfo"]["kubeletVersion"].startswith(f"v{NEW}")
+        assert not node["spec"].get("unschedulable")
+    assert cluster.api.request("GET", "/version")["gitVersion"].startswith(f"v{NEW}")
+    assert cluster.api.get(DEPLOYMENT)["metadata"]["uid"] == uid
+    patiently(lambda: cluster.ready_pods(app="web"), "the workload")
+    assert cluster.is_settled()
+
+
+def test_remediate_replaces_a_worker_whose_vm_and_disk_are_gone(cluster):
+    folder = Path(cluster.machine("story-work-0")["details"]["folder"])
+    os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+    shutil.rmtree(folder)
+    patiently(lambda: cluster.call("node_remediate", check=True).get("steps"), "the Node to be missed")
+    cluster.play("remediate")
+    assert set(cluster.nodes()) == {"story-cp-0", "story-work-1"}
+    assert cluster.is_settled()
+
+
+def test_the_check_is_still_right_after_a_reboot(cluster):
+    boot = cluster.nodes()["story-work-1"]["status"]["nodeInfo"]["bootID"]
+    assert cluster.call("machine_power", names=["story-work-1"], state="restarted")["changed"]
+    patiently(lambda: cluster.nodes()["story-work-1"]["status"]["nodeInfo"]["bootID"] != boot, "the reboot")
+    assert cluster.ssh("story-work-1", "test -e /run/cluster-api || echo no sentinel") == "no sentinel"
+    cluster.play("bootstrap_check", "-e", "machinist_check_timeout=600")
+
+
+def test_a_second_control_plane_takes_over_from_the_first(cluster):
+    uid = cluster.api.get(DEPLOYMENT)["metadata"]["uid"]
+    cluster.pool("cp")["count"] = 2
+    cluster.play("provision")
+    removed = cluster.call("node_remove", names=["story-cp-0"], confirm="story")
+    assert removed.get("removed") == ["story-cp-0"], removed
+    cluster.pool("cp")["count"] = 1
+    cluster.play("provision")
+    assert set(cluster.nodes()) == {"story-cp-1", "story-work-1"}
+    assert cluster.api.get(DEPLOYMENT)["metadata"]["uid"] == uid
+    cluster.deploy(2, min_available=0)
+    assert cluster.is_settled()
