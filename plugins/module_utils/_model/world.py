@@ -93,10 +93,14 @@ class World:
     @cached_property
     def api_addresses(self) -> Sequence[str]:
         """Where workers should map the stable name to."""
-        staying = [node for node in self.control_plane_nodes if node.activity != Activity.REMOVING]
-        return sorted(
-            {node.address for node in staying if node.address and (node.joined or node.name not in self.nodes)}
-        )
+        return sorted({node.address for node in self.control_plane_nodes if node.address and self._serves_api(node)})
+
+    def _serves_api(self, node: Node) -> bool:
+        if node.activity == Activity.REMOVING:
+            return False
+        # A run that was killed right after kubeadm has left no record.
+        member = self.member_of(node.name)
+        return node.joined or node.name not in self.nodes or bool(member and member.serves)
 
     def member_of(self, name: str) -> Member | None:
         found, node = self.machines.get(name), self.nodes.get(name)
