@@ -45,6 +45,8 @@ class Registry:
 
 def _from_collection(name: str, field: str) -> BackendType:
     """The class BACKEND of that collection's plugins/module_utils/NAME.py."""
+    from ..backend import Backend  # By way of the public file, which is thereby in every module's payload.
+
     namespace, collection, file = name.split(".")
     # A module's payload holds only what it imports statically, so the action wrapper says where collections lie.
     search_path = sys.modules["ansible_collections"].__path__
