@@ -40,6 +40,10 @@ def run(logic: Callable[[Task], Outcome], options: Mapping[str, Any], **constrai
         outcome = logic(Task(module.params, module.check_mode, progress))
     except MachinistError as error:
         module.fail_json(msg=progress.mask(str(error)), exception=None, **_masked(error.details, progress))
+    except Exception as error:
+        if (text := progress.mask(str(error))) == str(error):
+            raise
+        raise RuntimeError(f"{type(error).__name__}: {text}").with_traceback(error.__traceback__) from None
     for warning in outcome.warnings:
         module.warn(progress.mask(warning))
     diff = {"diff": outcome.diff} if outcome.diff and module._diff else {}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import InvalidInput
-from .fields import Document, Kind, MapOf, Section, Text, is_empty, require_mapping, setting
-from .values import Kubeconfig
+from .fields import Document, Kind, MapOf, Section, Text, check_size, is_empty, setting
+from .values import Kubeconfig, LocalPath
 
 
 class _Secret(Kind):
@@ -34,6 +34,7 @@ class Credentials(HostCredentials):
 
     ssh_private_key: str = setting(_Secret(), "The text of a private key.", "")
     ssh_key_passphrase: str = setting(_Secret(), "The passphrase of the private key.", "")
+    ssh_known_hosts_file: str = setting(LocalPath(), "Host keys, where the declaration names no such file.", "")
     hosts: Mapping[str, HostCredentials] = setting(MapOf(Section(HostCredentials)), "Passwords by host name.", {})
     join_kubeconfig: str | Mapping[str, Any] = setting(Kubeconfig(), "Of the cluster to join; path or content.", "")
     kubevirt_kubeconfig: str | Mapping[str, Any] = setting(Kubeconfig(), "Of the hosting cluster.", "")
@@ -46,6 +47,7 @@ class Credentials(HostCredentials):
     def secrets(self) -> Iterator[str]:
         yield from (self.ssh_password, self.sudo_password, self.ssh_private_key, self.ssh_key_passphrase)
         yield from (self.metal_hmac_key, self.metal_token, self.proxy_login, *self.registry_passwords.values())
+        yield self.proxy_login.partition(":")[2]
         yield from (value for value in self.backend.values() if isinstance(value, str))
         for host in self.hosts.values():
             yield from (host.ssh_password, host.sudo_password)
@@ -53,15 +55,27 @@ class Credentials(HostCredentials):
 
 def parse_credentials(given: Any, environment: Mapping[str, str]) -> Credentials:
     section = Section(Credentials)
-    if given is not None and not isinstance(given, Mapping):
+    if not is_empty(given) and not isinstance(given, Mapping):
         raise InvalidInput("credentials", "must be a mapping.")
-    values = dict(require_mapping(given or {}, "credentials"))
+    values = {} if is_empty(given) else dict(given)
     for name, facts in section.settings.items():
         variable = f"MACHINIST_{name.upper()}"
         text = environment.get(variable)
-        if text and is_empty(values.get(name)):
+        if text and text.strip() and is_empty(values.get(name)):
             try:
                 values[name] = json.loads(text) if facts["default"] == {} else text
-            except ValueError:
+            except (ValueError, RecursionError):
                 raise InvalidInput(variable, "is not JSON.") from None
+        if facts["default"] == {}:
+            _require_mapping(values.get(name), name)
+    if isinstance(values.get("hosts"), Mapping):
+        for host, passwords in values["hosts"].items():
+            _require_mapping(passwords, f"hosts.{host}")
+    check_size(values, "credentials")
     return section.parse(values, "credentials")
+
+
+def _require_mapping(value: Any, name: str) -> None:
+    """Unlike other checks it does not quote what it found, which is probably a password."""
+    if not is_empty(value) and not isinstance(value, Mapping):
+        raise InvalidInput(f"credentials.{name}", "must be a mapping.")

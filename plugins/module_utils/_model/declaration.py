@@ -8,11 +8,22 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from .._errors import InvalidInput
-from .fields import MAX_ITEMS, Section, describe, is_empty, join_path, require_mapping
+from .fields import (
+    MAX_ITEMS,
+    MAX_NESTING,
+    MAX_VALUES,
+    Section,
+    check_size,
+    describe,
+    is_empty,
+    join_path,
+    require_mapping,
+)
 from .merge import merge
 from .rules import check_cluster
-from .sections import NodeKubeadm, Packages, Rollout, Scripts, Ssh
+from .sections import Hook, NodeKubeadm, Packages, Proxy, Rollout, Scripts, Ssh
 from .spec import ClusterSpec, Host, Inherited, PoolSpec
+from .unused import check_unused
 
 FOREIGN_BACKEND = re.compile(r"[a-z_][a-z0-9_]*(\.[a-z_][a-z0-9_]*){2}")
 
@@ -47,6 +58,8 @@ class Parser:
         self._find = find
 
     def parse(self, declaration: Any) -> ClusterSpec:
+        # Wider than the limits of one document in it, which are reported with that document's name.
+        check_size(declaration, "cluster", nesting=2 * MAX_NESTING, values=5 * MAX_VALUES)
         raw = dict(require_mapping(declaration, ""))
         if "machinist_cluster" in raw:
             raise InvalidInput("cluster", "holds the key machinist_cluster.", hint="Pass that key's value.")
@@ -55,17 +68,20 @@ class Parser:
         values, layers = self._level(section, raw, "", {})
         if "join" in raw and "join" not in values:
             values["join"] = section.settings["join"]["kind"].parse({}, "join")
-        cluster = section.build({**values, "pools": ()}, "")
+        cluster = section.build({**values, "pools": (), "hooks": _with_scripts(values.get("hooks", {}))}, "")
         self._find(cluster.backend, "backend")
         if not isinstance(raw_pools, list | tuple) or len(raw_pools) > MAX_ITEMS:
             raise InvalidInput("pools", f"must be a list of pools, not {describe(raw_pools)}.")
         cluster = replace(
             cluster,
             ssh=Ssh(**layers.get("ssh", {})),
+            proxy=None if cluster.proxy == Proxy() else cluster.proxy,
             backend_settings={name: given for name, given in layers.items() if name not in _LAYERED},
             pools=tuple(self._pool(item, f"pools[{i}]", cluster, layers) for i, item in enumerate(raw_pools)),
         )
         check_cluster(cluster)
+        written = {pool.path: _written(item) for pool, item in zip(cluster.pools, raw_pools, strict=True)}
+        check_unused(cluster, {"": _written(raw), **written})
         for pool in cluster.pools:
             self._find(pool.backend, pool.path).validate(pool, cluster)
         return cluster
@@ -79,7 +95,7 @@ class Parser:
         if "backend" in values:
             values["backend"] = values["backend"].strip().lower()
         layers = dict(above)
-        for name in layered & raw.keys():
+        for name in sorted(layered & raw.keys()):
             where = join_path(path, name)
             part = _LAYERED.get(name) or Section(self._find(name, where).settings_type)
             layers[name] = {**above.get(name, {}), **({} if is_empty(raw[name]) else part.given(raw[name], where))}
@@ -91,11 +107,13 @@ class Parser:
         section = Section(PoolSpec)
         values, layers = self._level(section, raw, path, above)
         inherited = {name: getattr(cluster, name) for name in Section(Inherited).settings}
-        values = {**inherited, **values, "hooks": {**cluster.hooks, **values.get("hooks", {})}, "path": path}
+        hooks = _with_scripts({**cluster.hooks, **values.get("hooks", {})})
+        values = {**inherited, **values, "hooks": hooks, "path": path}
         values |= {
-            name: part.build(layers[name], f"{path}.{name}") for name, part in _LAYERED.items() if name in layers
+            name: part.build(layers[name], f"{path}.{name}") for name, part in _LAYERED.items() if layers.get(name)
         }
         backend = self._find(values["backend"], f"{path}.backend")
+        self._refuse_other_backends(raw, path, values["backend"])
         if "count" in raw and is_empty(raw["count"]):
             raise InvalidInput(f"{path}.count", "is empty.", hint="Give the number of machines.")
         if backend.takes_hosts:
@@ -123,13 +141,37 @@ class Parser:
         return section.build(values, path)
 
     def _host(self, raw: Any, path: str, backend: str, above: _Layers) -> Host:
-        values, layers = self._level(_HOST, {"name": raw} if isinstance(raw, str) else raw, path, above)
+        raw = {"name": raw} if isinstance(raw, str) else raw
+        values, layers = self._level(_HOST, raw, path, above)
+        self._refuse_other_backends(raw, path, backend)
         values |= {"ssh": Ssh(**layers.get("ssh", {})), "settings": self._settings(backend, layers)}
         return _HOST.build({"address": values.get("name"), **values}, path)
+
+    def _refuse_other_backends(self, raw: Mapping[str, Any], path: str, backend: str) -> None:
+        """The cluster's level may have settings of any: they find the machines of a pool that was dropped."""
+        for key in _written(raw):
+            if key not in (backend, *_LAYERED) and (key in self._backend_names or FOREIGN_BACKEND.fullmatch(key)):
+                hint = f"Remove it, or give the pool backend: {key}."
+                raise InvalidInput(f"{path}.{key}", f"has no meaning on the {backend} backend.", hint=hint)
 
     def _settings(self, backend: str, layers: _Layers) -> Any:
         given = {} if backend in _LAYERED else layers.get(backend, {})  # `ssh` is also the section on logging in.
         return Section(self._find(backend, "backend").settings_type).build(given, backend)
+
+
+def _written(raw: Mapping[str, Any]) -> list[str]:
+    """The keys that say something."""
+    return [
+        key
+        for key, value in raw.items()
+        if not is_empty(value) and value not in ({}, [])
+        # Only a label means something without a value.
+        if key == "labels" or not isinstance(value, Mapping) or not all(map(is_empty, value.values()))
+    ]
+
+
+def _with_scripts(hooks: Mapping[Any, Hook]) -> dict[Any, Hook]:
+    return {phase: hook for phase, hook in hooks.items() if hook != Hook()}
 
 
 def _node_kubeadm(cluster: NodeKubeadm, pool: NodeKubeadm) -> NodeKubeadm:

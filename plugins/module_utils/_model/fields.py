@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -44,19 +45,38 @@ def describe(value: Any) -> str:
         return "a list"
     if isinstance(value, str) and (len(value) > 80 or "\n" in value):
         return "a long text"
-    return "nothing" if value is None else repr(value)
+    if isinstance(value, str):
+        return repr(re.sub(r"[^/\s:]*:(?!//)\S*@", "********@", value))  # The login in a URL.
+    return "nothing" if value is None else repr(value)[:80]
+
+
+def check_size(value: Any, path: str, *, nesting: int = MAX_NESTING, values: int = MAX_VALUES) -> None:
+    """Call it before walking or printing data: with aliases, a few lines of YAML can be endless."""
+    pending = [(value, 0)]
+    while pending:
+        item, depth = pending.pop()
+        if isinstance(item, int) and item.bit_length() > 1024:
+            raise InvalidInput(path, "holds a number of over 300 digits.", hint="Put it in quotes.")
+        if isinstance(item, Mapping | list | tuple | set):
+            values -= len(item)
+            if depth > nesting or values < 0:
+                problem = f"is nested over {nesting} deep" if depth > nesting else "has too many values"
+                raise InvalidInput(path, f"{problem}.", hint=f"A document may have {MAX_VALUES} values.")
+            children = [*item, *item.values()] if isinstance(item, Mapping) else item
+            pending += [(child, depth + 1) for child in children if not isinstance(child, str)]
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """A hint for a word that is not among the known ones."""
     known = sorted(known)
-    close = difflib.get_close_matches(word.strip().lower().replace("-", "_"), known, n=1)
+    close = difflib.get_close_matches(word.strip()[:80].lower().replace("-", "_"), known, n=1)
     if close:
         return f"Did you mean {close[0]!r}?"
     return f"Use one of: {', '.join(known[:40])}." if known else "Remove it."
 
 
 def join_path(path: str, key: str) -> str:
+    key = key if key.isprintable() and len(key) <= 320 else describe(key)
     return f"{path}.{key}" if path else key
 
 
@@ -78,6 +98,8 @@ class Text(Kind):
             raise InvalidInput(path, f"must be text, not {describe(value)}.", hint="Put it in quotes.")
         if len(value) > MAX_TEXT or "\0" in value:
             raise InvalidInput(path, f"must have at most {MAX_TEXT} characters and no NUL.")
+        if not value.isascii() and re.search("[\ud800-\udfff]", value):
+            raise InvalidInput(path, "is not valid Unicode.", hint="Save the file as UTF-8.")
         if not self.pattern:
             return str(value)
         if not re.fullmatch(self.pattern, value.strip(), re.ASCII):
@@ -166,10 +188,13 @@ class MapOf(Kind):
     key: Kind = dataclasses.field(default_factory=Text)
 
     def parse(self, value: Any, path: str) -> dict[str, Any]:
-        return {
-            self.key.parse(key, f"{path}.{key}"): self.value.parse(item, f"{path}.{key}")
-            for key, item in require_mapping(value, path).items()
-        }
+        parsed = {}
+        for written, item in require_mapping(value, path).items():
+            where = join_path(path, str(written))
+            if (key := self.key.parse(written, where)) in parsed:
+                raise InvalidInput(where, "is given twice, in two spellings.", hint="Keep one.")
+            parsed[key] = self.value.parse({} if is_empty(item) and isinstance(self.value, Section) else item, where)
+        return parsed
 
     def schema(self) -> dict[str, Any]:
         return {"type": "object", "propertyNames": self.key.schema(), "additionalProperties": self.value.schema()}
@@ -179,7 +204,7 @@ def require_mapping(value: Any, path: str) -> Mapping[Any, Any]:
     if not isinstance(value, Mapping):
         raise InvalidInput(path or "cluster", f"must be a mapping of keys to values, not {describe(value)}.")
     if len(value) > MAX_ITEMS:
-        raise InvalidInput(path, f"has {len(value)} keys; the limit is {MAX_ITEMS}.")
+        raise InvalidInput(path or "cluster", f"has {len(value)} keys; the limit is {MAX_ITEMS}.")
     return value
 
 
@@ -190,20 +215,17 @@ class Document(Kind):
     any_shape: bool = False
 
     def parse(self, value: Any, path: str) -> Any:
-        remaining = MAX_VALUES
-
-        def plain(item: Any, depth: int) -> Any:
-            nonlocal remaining
-            remaining -= 1
-            if depth > MAX_NESTING or remaining < 0:
-                raise InvalidInput(path, f"is nested over {MAX_NESTING} deep or has over {MAX_VALUES} values.")
+        def plain(item: Any) -> Any:
             if isinstance(item, Mapping):
-                return {str(key): plain(child, depth + 1) for key, child in item.items()}
+                return {Text().parse(str(key), path): plain(child) for key, child in item.items()}
             if isinstance(item, list | tuple):
-                return [plain(child, depth + 1) for child in item]
+                return [plain(child) for child in item]
+            if isinstance(item, bytes | set) or (isinstance(item, float) and not math.isfinite(item)):
+                raise InvalidInput(path, "holds a value that JSON cannot carry.", hint="Write it as text, in quotes.")
             return item if item is None or type(item) in (bool, int, float) else Text().parse(str(item), path)
 
-        return plain(value if self.any_shape else require_mapping(value, path), 0)
+        check_size(value, path)
+        return plain(value if self.any_shape else require_mapping(value, path))
 
     def schema(self) -> dict[str, Any]:
         return {} if self.any_shape else {"type": "object"}

@@ -15,6 +15,7 @@ from .phases import Phase, Reason
 from .plan import Action, Plan, Step, some
 from .spec import Bootstrap, PoolSpec
 from .unchangeable import check_unchangeable, check_versions
+from .values import without_files
 from .world import Api, Found, World
 
 
@@ -131,6 +132,8 @@ class _Planner:
                 pool.user_data,
                 pool.bootstrap,
                 pool.hooks,
+                pool.skip_phases,
+                without_files(pool.settings),
             )
             self._targets[pool.name] = digest((pool.backend, size, marks, applied, software))
         found = self.world.machines.get(name)

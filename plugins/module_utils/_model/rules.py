@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._errors import InvalidInput
 from .machine import PREFIX
 from .sections import Kubeadm, Network
 from .spec import MAX_MACHINES, Bootstrap, ClusterSpec, PoolSpec
+from .unused import CLUSTER_DOCUMENTS
 from .values import MIB, Version
 
 OLDEST_KUBEADM = Version(1, 31, 0)
@@ -30,6 +31,8 @@ def check_cluster(cluster: ClusterSpec) -> None:
         raise InvalidInput("pools", f"their count adds up to {total} machines; the limit is {MAX_MACHINES}.")
     _check_names(cluster)
     _check_network(cluster)
+    if cluster.proxy and cluster.proxy.no_proxy and not (cluster.proxy.http or cluster.proxy.https):
+        raise InvalidInput("proxy.no_proxy", "needs a proxy.", hint="Give proxy.http or proxy.https.")
     for pool in cluster.pools:
         _check_pool(pool, cluster)
     if cluster.join:
@@ -131,7 +134,7 @@ def _check_join(cluster: ClusterSpec) -> None:
     for pool in cluster.control_plane_pools:
         raise InvalidInput(f"{pool.path}.role", "with join, only workers can be declared.", hint="Remove this pool.")
     theirs: dict[str, object] = {"kube_vip": cluster.kube_vip, "kubeconfig": cluster.kubeconfig}
-    for name in ("cluster_configuration", "init_configuration", "kubelet_configuration", "kube_proxy_configuration"):
+    for name in CLUSTER_DOCUMENTS:
         theirs[f"kubeadm.{name}"] = getattr(cluster.kubeadm, name) != getattr(Kubeadm(), name)
     for name in ("pod_cidr", "service_cidr", "dns_domain", "manifests", "kube_proxy"):
         theirs[f"network.{name}"] = getattr(cluster.network, name) != getattr(Network(), name)
@@ -154,7 +157,10 @@ def _check_own_cluster(cluster: ClusterSpec) -> None:
     for key, ours in _OWN_KUBEADM_KEYS.items():
         if key in cluster.kubeadm.cluster_configuration:
             raise InvalidInput(f"kubeadm.cluster_configuration.{key}", "is set by us.", hint=f"Use {ours}.")
-    if "external" in (cluster.kubeadm.cluster_configuration.get("etcd") or {}):
+    etcd = cluster.kubeadm.cluster_configuration.get("etcd") or {}
+    if not isinstance(etcd, Mapping):
+        raise InvalidInput("kubeadm.cluster_configuration.etcd", "must be a mapping.")
+    if "external" in etcd:
         raise InvalidInput("kubeadm.cluster_configuration.etcd.external", "only stacked etcd is supported.")
     if not 8 <= cluster.network.pod_cidr.prefixlen <= 24:
         raise InvalidInput("network.pod_cidr", "must be from /8 to /24, as each node takes a /24 of it.")

@@ -56,8 +56,11 @@ class LocalPath(Kind):
     """A path on the controller, made absolute. Gives text."""
 
     def parse(self, value: Any, path: str) -> str:
+        text = Text().parse(value, path).strip()
+        if "\n" in text or not 0 < len(text) <= 4096:
+            raise InvalidInput(path, "must be the path of a file, on one line.", hint="Do not give its content.")
         try:
-            return str(Path(Text().parse(value, path)).expanduser().absolute())
+            return str(Path(text).expanduser().absolute())
         except RuntimeError as error:
             raise InvalidInput(path, f"{describe(value)} names a home folder that does not exist.") from error
 
@@ -75,6 +78,12 @@ class Kubeconfig(Kind):
         return {"type": ["string", "object"]}
 
 
+def without_files(section: Any) -> dict[str, Any]:
+    """A section's settings, but for those that differ from one controller to the next."""
+    kinds = {name: facts["kind"] for name, facts in Section(type(section)).settings.items()}
+    return {name: getattr(section, name) for name in kinds if not isinstance(kinds[name], LocalPath | Kubeconfig)}
+
+
 @dataclass(frozen=True)
 class Size(Kind):
     """Gives bytes. Every unit is a power of 1024, as for QEMU and Multipass."""
@@ -83,7 +92,7 @@ class Size(Kind):
     _pattern = r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([KMGTkmgt])[Ii]?[Bb]?"
 
     def parse(self, value: Any, path: str) -> int:
-        match = re.fullmatch(self._pattern, str(value).strip())
+        match = re.fullmatch(self._pattern, " ".join(str(value).split()))
         if not match:
             raise InvalidInput(path, f"{describe(value)} is not a size.", hint="Give a number and a unit, as in 4GiB.")
         size = int(Decimal(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1))
@@ -105,7 +114,7 @@ class Duration(Kind):
     _pattern = r"([0-9]{1,7}) ?([smh]?)"
 
     def parse(self, value: Any, path: str) -> int:
-        match = re.fullmatch(self._pattern, str(value).strip().lower())
+        match = re.fullmatch(self._pattern, " ".join(str(value).lower().split()))
         if not match:
             raise InvalidInput(path, f"{describe(value)} is not a duration.", hint="Write it as 90s, 10m or 2h.")
         return int(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
