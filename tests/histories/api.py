@@ -2,7 +2,7 @@
 
 import json
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError, KubeClient
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.times import timestamp_of
 
@@ -69,6 +69,8 @@ class MemoryApi(KubeClient):
     def request(self, method, path, *, query=None, body=None, content_type="", timeout=None):
         world = self._world
         world.read()
+        if world.expired:
+            raise Denied("The credentials have expired.")
         if not world.serves_api(self._server):
             raise Unreachable(f"The API on {self._server.name} does not answer.")
         if path.startswith(NODES):

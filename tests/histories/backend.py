@@ -38,6 +38,7 @@ def backend_of(world):
                 state=State.RUNNING if vm.on else State.STOPPED,
                 uid=vm.uid,
                 terminal=vm.terminal,
+                evacuating=vm.evacuating,
                 addresses=(Address("InternalIP", vm.address),),
                 provider_id=f"memory://{vm.name}",
                 cpus=vm.cpus,
@@ -70,6 +71,12 @@ def backend_of(world):
             vm = world.vms[machine.name]
             state = {"on": power is not Power.OFF and not vm.terminal, "hung": False, "boot": vm.boot + 1}
             world.write(f"power {power} {vm.name}", lambda: vars(vm).update(state), on=vm)
+
+        def evacuate(self, spec, machine):
+            vm = world.vms[machine.name]
+            if not world.objects[f"{NODES}/{vm.name}"]["spec"].get("unschedulable"):
+                world.harm.append(f"{vm.name} left its host without a drain")
+            world.write(f"evacuate {vm.name}", lambda: vars(vm).update(evacuating=False, boot=vm.boot + 1), on=vm)
 
         @classmethod
         def drift(cls, spec, machine):

@@ -75,20 +75,21 @@ class History:
     def pool(self, name):
         return next((pool for pool in self.declaration["pools"] if pool["name"] == name), None)
 
-    def call(self, workflow, **params):
-        return workflow(Task({"cluster": self.declaration, **params}), self._clients).results
+    def call(self, workflow, *, check=False, **params):
+        outcome = workflow(Task({"cluster": self.declaration, **params}, check), self._clients)
+        return {**outcome.results, "changed": outcome.changed, "warnings": outcome.warnings}
 
-    def provision(self):
+    def provision(self, confirm="shop", forget=()):
         """The tasks of the role."""
-        plan = self.call(cluster_plan, begin=True, confirm="shop")
+        plan = self.call(cluster_plan, begin=True, confirm=confirm, forget=forget)
         run = {"run_id": plan["run_id"]}
         if plan["partial"]:
             if plan["tasks"]["start"]:
                 self.call(machine_create, names=plan["tasks"]["start"], **run)
-            plan = self.call(cluster_plan, begin=True, wait=True, confirm="shop", **run)
+            plan = self.call(cluster_plan, begin=True, wait=True, confirm=confirm, forget=forget, **run)
         tasks, approved = plan["tasks"], {**run, "confirm": "shop" if plan["needs_confirmation"] else ""}
         if tasks["remove_first"]:
-            self.call(node_remove, names=tasks["remove_first"], only_surplus=True, **approved)
+            self.call(node_remove, names=tasks["remove_first"], only_surplus=True, forget=forget, **approved)
         if tasks["upgrade"]:
             self.call(node_upgrade, **approved)
         if tasks["create"]:
@@ -244,11 +245,13 @@ class History:
             "annotations", {}
         )
 
-    def break_one(self, kinds=("off", "hung", "terminal", "vanished", "blank")):
+    def break_one(self, kinds=("off", "hung", "terminal", "vanished", "blank", "evacuating")):
         world, kind = self.world, self.random.choice(kinds)
-        voters = [member for member in world.members if world.runs(member)]
+        voters = [member for member in world.members if world.runs(member) and not world.at(member.address).evacuating]
         may_lose_one = len(voters) - 1 > len(world.members) // 2
-        victims = [vm for vm in world.vms.values() if not vm.stranger and vm.works and vm.disk.joined]
+        victims = [
+            vm for vm in world.vms.values() if not vm.stranger and vm.works and vm.disk.joined and not vm.evacuating
+        ]
         victims = [
             vm
             for vm in victims
@@ -260,6 +263,8 @@ class History:
         self.note(f"{vm.name} is {kind}")
         if kind == "vanished":
             del world.vms[vm.name]
+        elif kind == "evacuating":
+            vm.evacuating = True
         elif kind == "blank":
             vm.disk, vm.kubelet, vm.boot = Disk(), "", vm.boot + 1
             vm.uid = self.random.choice([vm.uid, f"uid{world.number()}"])
@@ -289,6 +294,7 @@ class History:
                 "Ready": (node["status"]["conditions"][0]["status"], "True"),
                 "cordon": (bool(node["spec"].get("unschedulable")), False),
                 "activity": (node["metadata"].get("annotations", {}).get("machinist.k8s/activity"), None),
+                "evacuating": (computer.evacuating, False),
                 "kubelet": (computer.kubelet, version),
                 "API server": (computer.disk.api_server, version if computer in control_planes else ""),
                 "build": ((computer.image, computer.cpus), (pool.get("image", ""), pool.get("cpus", 2))),

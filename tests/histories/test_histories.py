@@ -3,23 +3,14 @@
 import os
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import ensure_key
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import CLUSTER_LABEL, Marks
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows import membership
 
 from tests.histories.api import report_nodes
-from tests.histories.history import FAULTS, VERSIONS, History, virtual_time
+from tests.histories.history import FAULTS, VERSIONS
 
 HISTORIES = int(os.environ.get("MACHINIST_HISTORIES", "100"))
 ROUNDS = 4
-
-
-@pytest.fixture(scope="module")
-def new_history(tmp_path_factory):
-    key = tmp_path_factory.mktemp("histories") / "key"
-    ensure_key(key)
-    with virtual_time() as clock:
-        yield lambda seed: History(seed, clock, key)
 
 
 @pytest.mark.parametrize("seed", range(HISTORIES))

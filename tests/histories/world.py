@@ -52,6 +52,7 @@ class Computer:
     on: bool = True
     hung: bool = False
     terminal: bool = False
+    evacuating: bool = False
     boot: int = 0
     kubelet: str = ""
     disk: Disk = field(default_factory=Disk)
@@ -85,6 +86,7 @@ class World:
         self.kubeadm_fails = False
         self.killed = False
         self.tearing_down = False
+        self.expired = False
         self._numbers = itertools.count(1)
 
     def number(self):

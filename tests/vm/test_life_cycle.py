@@ -6,11 +6,21 @@ With MACHINIST_KEEP_CLUSTER=FOLDER the cluster outlives the run, so that a singl
 import contextlib
 import copy
 import os
+import shlex
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
+from ansible_collections.machinist.k8s.plugins.module_utils._host.kubeadm_config import (
+    Invitation,
+    NodeInputs,
+    init_documents,
+    join_document,
+    render,
+)
+from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
 from ansible_collections.machinist.k8s.plugins.module_utils._image.node_image import ensure_bundle, ensure_node_image
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
@@ -70,6 +80,27 @@ def test_provision_finishes_after_kubeadm_and_then_the_controller_were_killed(cl
     assert cluster.ssh("story-cp-0", "cat /etc/kubernetes/pki/ca.crt") == authority
     assert set(cluster.nodes()) == {"story-cp-0", "story-work-0", "story-work-1"}
     assert "changed=0" in cluster.play("provision")
+
+
+def test_kubeadm_accepts_the_configuration_of_other_declarations(cluster):
+    spec = REGISTRY.parse(
+        {
+            **cluster.declaration,
+            "kube_vip": {"address": "192.168.77.5"},
+            "cloud_provider": "external",
+            "network": {"cni": "none", "kube_proxy": False},
+            "kubeadm": {
+                "cluster_configuration": {"apiServer": {"extraArgs": [{"name": "v", "value": "2"}]}},
+                "kubelet_configuration": {"maxPods": 50},
+                "kube_proxy_configuration": {"mode": "nftables"},
+            },
+        }
+    )
+    node = NodeInputs(cluster=spec, spec=MachineSpec("one", spec.pools[0]), address="192.168.77.9")
+    invitation = Invitation("192.168.77.5:6443", "abcdef.0123456789abcdef", f"sha256:{'0' * 64}", "0" * 64)
+    documents = [*init_documents(node, spec.kubernetes_version, invitation.endpoint), join_document(node, invitation)]
+    command = f"printf %s {shlex.quote(render(documents))} > /run/trial; kubeadm config validate --config /run/trial 2>&1; true"
+    assert cluster.ssh("story-work-0", command).splitlines()[-1] == "ok"
 
 
 def test_a_deployment_keeps_its_budget_while_its_pool_shrinks(cluster):

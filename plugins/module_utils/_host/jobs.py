@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .script import STATE, Script
+from .script import STATE, STATE_FORMAT, Script
 
 # The runner is a session of its own and owns the lock, so neither a dropped connection nor a killed controller ends it.
 # A second caller queues behind it, finds the condition and runs nothing. Its children do not inherit the lock.
@@ -30,6 +30,7 @@ note Done
 
 _LAUNCHER = r"""
 install -d -m 700 "$STATE" "$STATE/phases" "$STATE/logs"
+[ -e "$STATE/format" ] || echo "$FORMAT" > "$STATE/format"
 work=$(mktemp -d /run/machinist-job.XXXXXX)
 printf %s "$RUNNER" > "$work/runner"
 printf %s "$BEFORE" > "$work/before"
@@ -48,6 +49,7 @@ def program(script: Script) -> str:
         return script.text()
     variables = {
         "STATE": STATE,
+        "FORMAT": str(STATE_FORMAT),
         "PHASE": script.name,
         "DIGEST": script.job.digest,
         "FAILURE": script.job.failure,

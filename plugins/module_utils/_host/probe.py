@@ -10,7 +10,7 @@ from typing import Any
 
 from .._model.machine import require_known_format
 from .._model.phases import Condition, Reason
-from .script import STATE, Script
+from .script import STATE, STATE_FORMAT, Script
 from .shell import Shell, output_of
 
 SENTINEL = "/run/cluster-api/bootstrap-success.complete"
@@ -21,6 +21,7 @@ if [ -e "$STATE/lock" ] && ! flock -n "$STATE/lock" true; then echo busy; fi
 for file in "$STATE"/phases/*; do
   if [ -f "$file" ] && read -r line < "$file"; then echo "condition ${file##*/} $line"; fi
 done
+if [ -e "$STATE/format" ]; then echo "format $(<"$STATE/format")"; fi
 if [ -e "$STATE/intent" ]; then echo "intent $(<"$STATE/intent")"; fi
 if [ -e "$STATE/joined" ]; then echo joined; fi
 if [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then echo kubernetes_files; fi
@@ -79,6 +80,7 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
     def first(key: str) -> str:
         return next(iter(lines.get(key, ())), "")
 
+    require_known_format(first("format") or STATE_FORMAT, STATE_FORMAT, STATE)
     conditions = {}
     for phase, reason, digest, *_ in ([*line.split(), "", ""] for line in lines.get("condition", ())):
         if "." not in phase:

@@ -55,7 +55,7 @@ if [ -x /usr/local/sbin/machinist-hosts ]; then
   rm -f /usr/local/sbin/machinist-hosts /etc/systemd/system/kubelet.service.d/20-machinist-hosts.conf
   systemctl daemon-reload
 fi
-rm -rf "$STATE"/{phases,logs,intent,hosts,kubeadm.yaml,finished}
+rm -rf "$STATE"/{phases,logs,intent,hosts,format}
 rm -f "$STATE/machine.json"
 """
 

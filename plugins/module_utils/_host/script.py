@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from .._model.sections import Hook
 
 STATE = "/var/lib/machinist"
+STATE_FORMAT = 1
 
 # Changes a file only if its content differs, and notes that in `changed_files`.
 _PUT_FILE = """\

@@ -93,7 +93,7 @@ def _finishing_boot(draft: Path, disk: Path, images: Path, console: Path, archit
         *hypervisor.machine_arguments(architecture.name, hypervisor.accelerator("auto", architecture.name)),
         *("-smp", "2", "-m", "1536", "-no-reboot", "-nic", "none", "-device", "virtio-rng-pci"),
         *("-kernel", str(draft / "vmlinuz"), "-initrd", str(draft / "initrd")),
-        *("-append", f"{kernel_arguments(architecture)} mitigations=off panic=-1 {script}"),
+        *("-append", f"{kernel_arguments(architecture)} mitigations=off norandmaps panic=-1 {script}"),
         *("-chardev", f"file,id=console,path={option(console)}", "-serial", "chardev:console"),
         *("-drive", f"file={option(disk)},format=raw,if=virtio,cache=unsafe"),
         *("-drive", f"file={option(images)},format=raw,if=virtio,readonly=on"),

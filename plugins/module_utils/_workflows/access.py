@@ -26,6 +26,7 @@ from .fleet import Fleet
 T = TypeVar("T")
 Connect = Callable[..., KubeClient]
 
+API_PORT = 6443
 GREETING_SECONDS = 15
 
 
@@ -250,7 +251,7 @@ class Access:
         direct = self._fleet.backend(found.spec.pool).api_addresses(found.machine)
         if not (direct and direct[0].startswith("127.0.0.1:") and not found.spec.host):
             try:
-                direct = [f"127.0.0.1:{control_plane.shell.forward('127.0.0.1', 6443)}"]
+                direct = [f"127.0.0.1:{control_plane.shell.forward('127.0.0.1', API_PORT)}"]
             except MachinistError as error:
                 if not direct or isinstance(error, Unreachable):
                     raise

@@ -21,7 +21,7 @@ from .._model.machine import CLUSTER_LABEL
 from .._model.plan import Action, Plan, Step
 from .._model.world import STABLE_NAME_SUFFIX, Api, World
 from .._outcome import Outcome, Task
-from .access import ControlPlane
+from .access import API_PORT, ControlPlane
 from .session import Clients, Session, open_session
 
 Kubeconfig = dict[str, Any]
@@ -114,13 +114,13 @@ def _to_secret(session: Session, secret: Mapping[str, Any]) -> bool:
     document = control_plane.admin
     if document["clusters"][0]["cluster"]["server"].rpartition(":")[0].endswith(STABLE_NAME_SUFFIX):
         node = session.node(control_plane.found.name)
-        document = control_plane.kubeconfig(f"{node.address if node else control_plane.found.machine.internal_ip}:6443")
+        document = control_plane.kubeconfig(f"{node.address if node else control_plane.found.machine.internal_ip}:{API_PORT}")
     document = _from(document, control_plane)
     if stored:
         present = _ours(
             _parse(base64.b64decode(stored), f"Secret {secret['name']}"), session.access.ca, f"Secret {secret['name']}"
         )
-        if present["clusters"] == document["clusters"] and _lasts(present):
+        if present["clusters"] == document["clusters"] and _lasts(session, present):
             return False
     if not session.check_mode:
         metadata = {"name": secret["name"], "labels": {CLUSTER_LABEL: session.cluster.name}}
@@ -150,15 +150,12 @@ def _reachable(session: Session) -> Kubeconfig:
     user = document["users"][0]["user"]
     certificate, key = (base64.b64decode(user[f"client-{part}-data"]).decode() for part in ("certificate", "key"))
     login = dataclasses.replace(session.fleet.login(found), host_key=control_plane.shell.host_key)
-    document["users"][0]["user"] = tunnel_user(login, port, certificate, key)
+    document["users"][0]["user"] = tunnel_user(login, port, certificate, key, remote_port=API_PORT)
     return _from(document, control_plane)
 
 
 def _from(document: Kubeconfig, control_plane: ControlPlane) -> Kubeconfig:
-    from cryptography import x509
-
-    certificate = base64.b64decode(control_plane.admin["users"][0]["user"]["client-certificate-data"])
-    expires = int(x509.load_pem_x509_certificate(certificate).not_valid_after_utc.timestamp())
+    expires = _expiry(control_plane)
     source = {
         "format": 1,
         "machine": control_plane.found.name,
@@ -173,14 +170,23 @@ def _source(document: Kubeconfig) -> Mapping[str, Any]:
     return next((entry["extension"] for entry in extensions if entry.get("name") == "machinist.k8s"), {})
 
 
-def _lasts(document: Kubeconfig) -> bool:
-    return bool(_source(document).get("expires", 0) - time.time() > RENEW_SECONDS)
+def _expiry(control_plane: ControlPlane) -> int:
+    from cryptography import x509
+
+    certificate = base64.b64decode(control_plane.admin["users"][0]["user"]["client-certificate-data"])
+    return int(x509.load_pem_x509_certificate(certificate).not_valid_after_utc.timestamp())
+
+
+def _lasts(session: Session, document: Kubeconfig) -> bool:
+    """Its end is far, or no nearer than that of the one that we would write."""
+    expires: int = _source(document).get("expires", 0)
+    return expires - time.time() > RENEW_SECONDS or expires >= _expiry(session.access.control_plane)
 
 
 def _works(session: Session, machines: Collection[str], document: Kubeconfig) -> bool:
     """One that opens a tunnel is not tried, as that would leave a process behind."""
     tunnelled = any("exec" in entry.get("user", {}) for entry in document.get("users") or ())
-    return _lasts(document) and (
+    return _lasts(session, document) and (
         _source(document).get("machine") in machines if tunnelled else _answers(session, document)
     )
 

@@ -47,14 +47,9 @@ def command_line(folder: Path, record: Record, accelerator: str, switch: Path, m
     forwards = "".join(f",hostfwd=tcp:127.0.0.1:{own}-{FORWARD_ADDRESS}:{its}" for own, its in ports.items() if own)
     boot = firmware_arguments(record.architecture)
     if record.kernel_arguments:
-        boot = [
-            "-kernel",
-            str(folder / "kernel"),
-            "-initrd",
-            str(folder / "initrd"),
-            "-append",
-            record.kernel_arguments,
-        ]
+        # The emulator translates code anew for each address that it runs at, so random addresses make programs slow.
+        arguments = record.kernel_arguments + (" norandmaps" if accelerator == "tcg" else "")
+        boot = ["-kernel", str(folder / "kernel"), "-initrd", str(folder / "initrd"), "-append", arguments]
     return [
         *machine_arguments(record.architecture, accelerator),
         *("-name", folder.name, "-uuid", record.uid, "-smp", str(record.cpus), "-m", str(record.memory // MIB)),

@@ -1,0 +1,253 @@
+"""The safety rules and the plan's promises, one scene each, through the real workflows."""
+
+import copy
+
+import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.create import machine_create
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.planning import cluster_plan
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.remediate import node_remediate
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.remove import node_remove
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.rollout import node_upgrade
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.teardown import machine_delete
+
+from tests.histories.api import NODES, below, report_nodes
+from tests.histories.history import VERSIONS
+from tests.histories.shell import Failure, MemoryShell
+
+
+@pytest.fixture
+def shop(new_history):
+    """One control plane and five workers."""
+    history = new_history(0)
+    history.pool("work")["count"] = 5
+    history.provision()
+    history.world.log.clear()
+    return history
+
+
+def steps(history, **options):
+    return [(step["action"], step["machine"]) for step in history.call(cluster_plan, **options)["steps"]]
+
+
+def changes(history):
+    return [line for line in history.world.log if "/leases" not in line]
+
+
+def machines(history):
+    return sorted(name for name, vm in history.world.vms.items() if not vm.stranger)
+
+
+def hang(history, *names):
+    for name in names:
+        history.world.named(name).hung = True
+    report_nodes(history.world)
+
+
+def test_a_settled_cluster_costs_no_write(shop):
+    shop.provision()
+    assert shop.world.log == []
+
+
+def test_broken_machines_go_first_then_the_highest_numbers_and_gaps_are_settled(shop):
+    hang(shop, "shop-work-1")
+    shop.pool("work")["count"] = 3
+    assert steps(shop) == [("remove", "shop-work-1"), ("remove", "shop-work-4")]
+    shop.provision(confirm="")
+    assert steps(shop) == []
+    shop.pool("work")["count"] = 4
+    assert steps(shop) == [("create", "shop-work-1"), ("join", "shop-work-1")]
+
+
+@pytest.mark.parametrize(
+    ("typo", "reason"),
+    [({"count": 1}, "removes 4 machines"), ({"name": "wrok"}, "drops pool work"), ({"image": "oen"}, "replaces")],
+)
+def test_a_typing_error_changes_nothing_unconfirmed(shop, typo, reason):
+    shop.pool("work").update(typo)
+    with pytest.raises(Refused, match=reason):
+        shop.provision(confirm="")
+    with pytest.raises(Refused, match=reason):
+        shop.call(node_upgrade if "image" in typo else node_remove)
+    assert changes(shop) == []
+
+
+def test_a_digest_approves_its_own_plan_alone(shop):
+    shop.pool("work")["count"] = 1
+    digest = shop.call(cluster_plan)["digest"]
+    shop.pool("work")["count"] = 0
+    with pytest.raises(InvalidInput, match="plan may have changed"):
+        shop.provision(confirm=digest)
+    shop.pool("work")["count"] = "1"
+    hang(shop, "shop-work-0")
+    with pytest.raises(InvalidInput, match="plan may have changed"):
+        shop.provision(confirm=digest)
+    with pytest.raises(InvalidInput, match="plan may have changed"):
+        shop.call(machine_delete, confirm=digest)
+    assert changes(shop) == []
+    shop.world.vms["shop-work-0"].hung = False
+    shop.provision(confirm=digest)
+    assert machines(shop) == ["shop-cp-0", "shop-work-0"]
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"network": {"pod_cidr": "10.200.0.0/16"}}, "network.pod_cidr"),
+        ({"network": {"dns_domain": "shop.local"}}, "network.dns_domain"),
+        ({"network": {"cni": "none"}}, "network.cni"),
+        ({"api_endpoint": "api.example"}, "api_endpoint"),
+        ({"kubernetes_version": "1.33.4"}, "kubernetes_version: 1.33.4 skips a minor"),
+    ],
+)
+def test_what_cannot_change_is_refused_by_name(shop, change, field):
+    shop.declaration |= change
+    with pytest.raises(InvalidInput, match=field):
+        shop.provision()
+    assert changes(shop) == []
+
+
+def test_a_pool_keeps_its_role(shop):
+    shop.pool("work")["role"] = "control_plane"
+    with pytest.raises(InvalidInput, match=r"pools\[1\].role: cannot change from worker"):
+        shop.provision()
+
+
+def test_a_canary_then_the_rest_and_never_back(shop):
+    shop.declaration["pools"].append({"name": "canary", "cpus": 2})
+    shop.provision()
+    shop.declaration["kubernetes_version"] = VERSIONS[2]
+    assert shop.call(node_upgrade, pools=["canary"])["upgraded"] == ["shop-cp-0", "shop-canary-0"]
+    assert shop.world.vms["shop-work-0"].kubelet == VERSIONS[0]
+    assert len(shop.call(node_upgrade)["upgraded"]) == 5
+    shop.declaration["kubernetes_version"] = VERSIONS[1]
+    with pytest.raises(InvalidInput, match="downgrade"):
+        shop.call(node_upgrade)
+
+
+def test_the_first_failure_stops_a_rollout_without_a_cordon_and_the_rerun_skips_finished_nodes(shop, monkeypatch):
+    restart = MemoryShell.restart_kubelet
+
+    def failing(shell, **variables):
+        if shell.computer.name == "shop-work-2":
+            raise Failure("the kubelet does not start")
+        restart(shell, **variables)
+
+    shop.declaration["kubernetes_version"] = VERSIONS[2]
+    with monkeypatch.context() as patch, pytest.raises(MachinistError, match=r"(?s)shop-work-2 failed.*does not start"):
+        patch.setattr(MemoryShell, "restart_kubelet", failing)
+        shop.call(node_upgrade)
+    assert not any(node["spec"].get("unschedulable") for node in below(shop.world, NODES))
+    assert not any("shop-work-3" in line for line in shop.world.log)
+    assert shop.call(node_upgrade)["upgraded"] == ["shop-work-2", "shop-work-3", "shop-work-4"]
+
+
+def test_drift_says_how_it_is_applied(shop):
+    shop.pool("cp")["cpus"] = 4
+    shop.pool("work")["cloud_init"] = {"timezone": "UTC"}
+    reasons = {step["machine"]: (step["action"], step["reason"]) for step in shop.call(cluster_plan)["steps"]}
+    assert reasons["shop-cp-0"] == ("resize", "cpus 2 -> 4; in place; it may restart")
+    assert reasons["shop-work-0"] == ("replace", "cloud_init changed")
+
+
+def test_no_second_cluster_starts_while_a_machine_may_hold_the_first(shop):
+    shop.pool("cp")["count"] = 2
+    hang(shop, "shop-cp-0")
+    with pytest.raises(MachinistError, match="shop-cp-0 may hold the cluster"):
+        shop.provision()
+    del shop.world.vms["shop-cp-0"]
+    with pytest.raises(Refused, match="never start a second cluster"):
+        shop.provision()
+    assert shop.world.clusters_started == 1
+
+
+def test_quorum_is_refused_with_the_arithmetic(shop):
+    shop.pool("cp")["count"] = 3
+    shop.provision()
+    hang(shop, "shop-cp-2")
+    shop.world.log.clear()
+    with pytest.raises(MachinistError, match=r"2 // 2 \+ 1 = 2 must be healthy, and 1 are"):
+        shop.call(node_remove, names=["shop-cp-0"], confirm="shop")
+    assert changes(shop) == []
+
+
+def test_a_live_member_is_deleted_only_by_force(shop):
+    with pytest.raises(Refused, match="live member"):
+        shop.call(machine_delete, names=["shop-work-0"])
+    assert not shop.call(machine_delete, names=[])["changed"]
+    assert shop.call(machine_delete, names=["shop-work-0"], force=True)["deleted"] == ["shop-work-0"]
+
+
+def test_a_host_that_left_the_list_and_cannot_be_reached_is_an_orphan_until_forgotten(shop):
+    rack = {
+        "name": "rack",
+        "backend": "ssh",
+        "hosts": [{"name": "rack-a", "address": shop.world.hosts["rack-a"].address}],
+    }
+    shop.declaration["pools"].append(rack)
+    shop.provision()
+    rack["hosts"] = []
+    hang(shop, "rack-a")
+    plan = shop.call(cluster_plan)
+    assert (plan["steps"], plan["orphans"]) == ([], ["rack-a"])
+    shop.provision(forget=["rack-a"])
+    assert f"{NODES}/rack-a" not in shop.world.objects
+    assert shop.world.hosts["rack-a"].disk.joined
+
+
+def test_remediate_waits_for_the_condition_to_age_and_stops_above_max_unhealthy(shop):
+    shop.declaration["limits"]["max_unhealthy"] = "40%"
+    hang(shop, "shop-work-0", "shop-work-1", "shop-work-2")
+    assert not shop.call(node_remediate)["changed"]
+    with pytest.raises(Refused, match=r"3 of 6 machines are unhealthy.*allows 2"):
+        shop.remediate()
+    assert changes(shop) == []
+    shop.world.vms["shop-work-2"].hung = False
+    shop.remediate()
+    assert changes(shop) == ["power restart shop-work-0", "power restart shop-work-1"]
+
+
+def test_remediation_goes_only_as_far_as_the_pool_allows(shop):
+    shop.pool("work")["remediation"] = "restart"
+    vars(shop.world.vms["shop-work-0"]).update(on=False, terminal=True)
+    assert "not repaired (remediation: restart)" in shop.call(node_remediate)["warnings"][0]
+    shop.pool("work")["remediation"] = "replace"
+    shop.remediate()
+    assert [line for line in changes(shop) if line.startswith(("create", "delete"))] == [
+        "create shop-work-5",
+        "delete shop-work-0",
+    ]
+
+
+def test_remediate_deletes_nothing_that_it_cannot_judge(shop):
+    vars(shop.world.vms["shop-work-0"]).update(on=False, terminal=True)
+    shop.world.expired = True
+    with pytest.raises(Denied):
+        shop.remediate()
+    shop.world.expired = False
+    hang(shop, "shop-cp-0")
+    with pytest.raises(Refused, match="cannot be read"):
+        shop.remediate()
+    assert changes(shop) == []
+
+
+def test_a_second_run_names_the_holder_and_a_killed_one_blocks_nobody_for_long(shop):
+    shop.pool("work")["count"] = 6
+    first = shop.call(cluster_plan, begin=True)["run_id"]
+    shop.declaration["timeouts"] = {"lease": 0}
+    with pytest.raises(Refused, match=f"held by run {first} of "):
+        shop.call(machine_create)
+    del shop.declaration["timeouts"]
+    started = shop.world.clock.now
+    assert shop.call(machine_create)["changed"]
+    assert 30 < shop.world.clock.now - started < 90
+
+
+@pytest.mark.parametrize("workflow", [machine_create, node_remove, node_upgrade, node_remediate, machine_delete])
+def test_check_mode_writes_nothing(shop, workflow):
+    shop.declaration["kubernetes_version"] = VERSIONS[1]
+    shop.declaration["pools"].append({"name": "extra", "cpus": 2})
+    shop.pool("work")["count"] = 4
+    objects = copy.deepcopy(shop.world.objects)
+    assert shop.call(workflow, check=True)["changed"]
+    assert (shop.world.log, shop.world.objects) == ([], objects)

@@ -1,0 +1,131 @@
+"""Our own cluster on a host behind a jump host. The API server, sshd and kubectl are real; kubeadm is a stand-in."""
+
+import base64
+import json
+import subprocess
+import tempfile
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import openssh
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows import access, kubeconfig
+
+from tests.lab import binaries
+from tests.lab.apiserver import eventually
+from tests.lab.joinable import SYSTEM, Joinable
+from tests.lab.modules import fail, succeed
+
+KUBEADM = 'if [ "$1 $2" = "init --config" ]; then cp "$3" /run/lab/init; cp /run/lab/admin.conf /etc/kubernetes/; fi'
+MANIFESTS = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: podnets.lab.example}
+spec:
+  group: lab.example
+  scope: Cluster
+  names: {plural: podnets, kind: PodNet}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+---
+apiVersion: lab.example/v1
+kind: PodNet
+metadata: {name: main}
+"""
+
+
+@pytest.fixture(scope="module")
+def own(apiserver, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own")
+    with (
+        Joinable(apiserver, folder) as world,
+        pytest.MonkeyPatch.context() as patch,
+        tempfile.TemporaryDirectory() as sockets,
+    ):
+        for module in (access, kubeconfig):
+            patch.setattr(module, "API_PORT", apiserver.port)
+        patch.setattr(openssh, "TUNNEL_IDLE_SECONDS", 2)
+        patch.setenv("XDG_RUNTIME_DIR", sockets)
+        host = world.host("cp")
+        host.fake("kubeadm", KUBEADM)
+        host.write("/run/lab/admin.conf", apiserver.kubeconfig_for("own-admin").read_text())
+        (folder / "cni.yml").write_text(MANIFESTS)
+        declaration = world.declaration(
+            "cp",
+            pool={
+                "role": "control_plane",
+                "kubeadm": {"patches": {"etcd+merge.yaml": {"metadata": {"labels": {"a": "b"}}}}},
+            },
+            network={"cni": "manifests", "manifests": [str(folder / "cni.yml")], "kube_proxy": False},
+            kubeconfig=str(folder / "own.kubeconfig"),
+            cloud_provider="external",
+        )
+        del declaration["join"]
+        declaration["ssh"]["proxy_jump"] = f"root@127.0.0.1:{world.host('jump').port}"
+        labels = {
+            "machinist.k8s/cluster": world.name,
+            "machinist.k8s/pool": "work",
+            "node-role.kubernetes.io/control-plane": "",
+        }
+        status = {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": "v1.34.3"}}
+        world.client.create("/api/v1/nodes", {"metadata": {"name": host.name, "labels": labels}, "status": status})
+        world.provision(declaration)
+        yield SimpleNamespace(world=world, host=host, cluster=declaration, file=folder / "own.kubeconfig")
+        world.client.delete(f"{SYSTEM}/configmaps/machinist")
+
+
+def test_the_users_network_and_kubeadm_settings_arrive(own):
+    assert own.world.client.get("/apis/lab.example/v1/podnets/main")
+    init, cluster, *_ = yaml.safe_load_all(own.host.read("/run/lab/init"))
+    assert "addon/kube-proxy" in init["skipPhases"]
+    assert {"name": "cloud-provider", "value": "external"} in init["nodeRegistration"]["kubeletExtraArgs"]
+    assert cluster["controlPlaneEndpoint"] == f"api.{own.world.name}.machinist.internal:6443"
+    assert json.loads(own.host.read("/etc/kubernetes/patches/etcd+merge.yaml")) == {"metadata": {"labels": {"a": "b"}}}
+    assert own.world.node("cp")["spec"]["providerID"] == f"ssh://{own.host.name}"
+    assert succeed("cluster_plan", cluster=own.cluster)["steps"] == []
+
+
+def test_the_kubeconfig_works_through_ssh_and_is_written_once(own):
+    assert succeed("cluster_kubeconfig", cluster=own.cluster, check=True)["changed"]
+    assert not own.file.exists()
+    assert succeed("cluster_kubeconfig", cluster=own.cluster)["changed"]
+    assert own.file.stat().st_mode & 0o777 == 0o600
+    command = [binaries.path("kubectl"), f"--kubeconfig={own.file}", "get", f"--raw=/api/v1/nodes/{own.host.name}"]
+    assert "exec" in yaml.safe_load(own.file.read_text())["users"][0]["user"]
+    eventually(lambda: own.host.name in subprocess.run(command, capture_output=True, text=True).stdout, "kubectl")
+    assert not succeed("cluster_kubeconfig", cluster=own.cluster)["changed"]
+    assert not succeed("cluster_plan", cluster=own.cluster)["tasks"]["kubeconfig"]
+
+
+def test_the_kubeconfig_of_another_cluster_is_never_overwritten(own, tmp_path):
+    other = tmp_path / "config"
+    text = json.dumps({"kind": "Config", "clusters": [{"cluster": {"certificate-authority-data": "b3RoZXI="}}]})
+    other.write_text(text)
+    assert "another cluster" in fail("cluster_kubeconfig", cluster=own.cluster, path=str(other))
+    assert "another cluster" in fail("cluster_plan", cluster={**own.cluster, "kubeconfig": str(other)})
+    assert other.read_text() == text
+
+
+def test_the_kubeconfig_goes_to_a_secret(own, apiserver):
+    secret = {"name": own.world.name, "kubeconfig": str(apiserver.kubeconfig)}
+    assert succeed("cluster_kubeconfig", cluster=own.cluster, secret=secret)["changed"]
+    assert not succeed("cluster_kubeconfig", cluster=own.cluster, secret=secret)["changed"]
+    stored = apiserver.client.get(f"/api/v1/namespaces/default/secrets/{own.world.name}")["data"]["value"]
+    assert yaml.safe_load(base64.b64decode(stored))["clusters"][0]["cluster"]["server"] == apiserver.url
+    assert succeed("cluster_kubeconfig", cluster=own.cluster, secret=secret)["path"] is None
+    apiserver.client.delete(f"/api/v1/namespaces/default/secrets/{own.world.name}")
+
+
+def test_the_check_warns_of_certificates_near_their_end(own, apiserver):
+    own.host.run("mkdir -p /etc/kubernetes/pki")
+    own.host.write("/etc/kubernetes/pki/apiserver.crt", apiserver.certificate_for("short-lived")[0])
+    assert "/etc/kubernetes/pki/apiserver.crt on" in json.dumps(
+        succeed("bootstrap_check", cluster=own.cluster)["warnings"]
+    )
+
+
+def test_teardown_resets_the_host_and_deletes_the_kubeconfig(own):
+    succeed("cluster_kubeconfig", cluster=own.cluster)
+    assert succeed("machine_delete", cluster=own.cluster, confirm=own.world.name)["deleted"] == [own.host.name]
+    assert not own.file.exists()
+    assert not own.host.path("/etc/kubernetes/admin.conf").exists()
+    assert not succeed("machine_delete", cluster=own.cluster, confirm=own.world.name)["changed"]
