@@ -25,6 +25,8 @@ build_ignore:
   - ansible.cfg
   - dist
   - extensions/molecule
+  - inventory
   - pyproject.toml
   - tests
+  - tools
   - uv.lock

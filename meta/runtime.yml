@@ -10,6 +10,7 @@ action_groups:
     - machine_delete
     - machine_evacuate
     - machine_info
+    - machine_inventory
     - machine_power
     - machine_ssh_keys
     - node_bootstrap
@@ -34,6 +35,8 @@ plugin_routing:
     machine_evacuate:
       action_plugin: machinist.k8s.progress
     machine_info:
+      action_plugin: machinist.k8s.progress
+    machine_inventory:
       action_plugin: machinist.k8s.progress
     machine_power:
       action_plugin: machinist.k8s.progress

@@ -83,6 +83,10 @@ run_id:
   description: For the O(run_id) of the tasks that carry out the plan.
   returned: success
   type: str
+inventory:
+  description: With O(begin), what M(machinist.k8s.machine_inventory) would return. Null if the run will change it.
+  returned: success
+  type: dict
 tasks:
   description: What a role must call. C(remove_first), C(start),
     C(create), C(create_later) and C(remove) are lists of

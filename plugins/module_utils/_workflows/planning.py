@@ -9,6 +9,7 @@ from .._model.planner import make_plan, teardown_plan
 from .._model.spec import Bootstrap
 from .._model.world import Api, World
 from .._outcome import Outcome, Task
+from .inventory import inventory_of
 from .kubeconfig import kubeconfig_is_current
 from .results import outcome_of
 from .session import Clients, Session, open_session
@@ -31,6 +32,7 @@ def cluster_plan(task: Task, clients: Clients | None = None) -> Outcome:
         if begins and not plan.partial:
             plan.require_approval(params.get("confirm"))
             session.keeps_lease = bool(plan.steps)
+        stays = params.get("begin") and (task.check_mode or not (plan.steps or plan.partial))
         return outcome_of(
             plan.steps,
             warnings=plan.warnings,
@@ -41,6 +43,7 @@ def cluster_plan(task: Task, clients: Clients | None = None) -> Outcome:
             partial=plan.partial,
             name=session.cluster.name,
             run_id=session.run_id,
+            inventory=inventory_of(session, world.machines, world.nodes) if stays else None,
             tasks={**_tasks(session, world, plan), "kubeconfig": stale_kubeconfig},
         )
 

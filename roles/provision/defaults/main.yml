@@ -2,3 +2,4 @@
 machinist_credentials: {}
 machinist_confirm: ""
 machinist_forget: []
+machinist_add_hosts: true

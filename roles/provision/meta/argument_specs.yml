@@ -19,3 +19,7 @@ argument_specs:
         type: list
         elements: str
         default: []
+      machinist_add_hosts:
+        description: Whether later plays find the machines in the inventory; see docs/inventory.md.
+        type: bool
+        default: true

@@ -29,3 +29,13 @@
     - name: Write the kubeconfig
       machinist.k8s.cluster_kubeconfig: {}
       when: machinist_plan.tasks.kubeconfig and not ansible_check_mode
+
+    - name: List the machines as they are now
+      machinist.k8s.machine_inventory: {}
+      register: __machinist_listed
+      when: machinist_add_hosts | bool and machinist_plan.inventory is none
+
+    - name: Add the machines to the inventory
+      machinist.k8s.add_machines:
+        hosts: "{{ (machinist_plan.inventory or __machinist_listed).hosts }}"
+      when: machinist_add_hosts | bool

@@ -1,0 +1,21 @@
+"""Where the machines that machine_inventory lists belong in an inventory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..module_utils._errors import InvalidInput
+from ._hosts_from import Inventory
+
+
+def by_inventory_name(hosts: Sequence[Mapping[str, Any]], inventory: Inventory) -> dict[str, Mapping[str, Any]]:
+    """A host from `hosts_from` keeps the name that it has there, so that no play meets it twice."""
+    groups = {group: inventory.members(group, "hosts_from") for group in {host["hosts_from"] for host in hosts} - {""}}
+    placed: dict[str, Mapping[str, Any]] = {}
+    for host in hosts:
+        member = groups.get(host["hosts_from"], {}).get(host["name"])
+        if host["hosts_from"] and member is None:
+            raise InvalidInput("hosts_from", f"{host['name']} is no longer in the group {host['hosts_from']}.")
+        placed[member.name if member else host["name"]] = host
+    return placed
