@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from .._errors import InvalidInput
 from .fields import Document, Kind, MapOf, Section, Text, check_size, is_empty, setting
@@ -47,7 +48,8 @@ class Credentials(HostCredentials):
     def secrets(self) -> Iterator[str]:
         yield from (self.ssh_password, self.sudo_password, self.ssh_private_key, self.ssh_key_passphrase)
         yield from (self.metal_hmac_key, self.metal_token, self.proxy_login, *self.registry_passwords.values())
-        yield self.proxy_login.partition(":")[2]
+        proxy_password = self.proxy_login.partition(":")[2]
+        yield from (proxy_password, quote(proxy_password, safe=""))
         yield from (value for value in self.backend.values() if isinstance(value, str))
         for host in self.hosts.values():
             yield from (host.ssh_password, host.sudo_password)
