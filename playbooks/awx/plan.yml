@@ -1,0 +1,34 @@
+---
+- name: Plan, and publish the plan for approval
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  vars:
+    __machinist_state: "{{ machinist_state | default('', true) | trim | lower or 'present' }}"
+  tasks:
+    - name: Read the survey
+      ansible.builtin.import_tasks: tasks/answers.yml
+
+    - name: Plan
+      machinist.k8s.cluster_plan:
+        cluster: "{{ machinist_cluster }}"
+        credentials: "{{ machinist_credentials | default({}) }}"
+        state: "{{ __machinist_state }}"
+        forget: "{{ machinist_forget }}"
+      register: machinist_plan
+
+    - name: Show the plan
+      ansible.builtin.debug:
+        msg: "{{ machinist_plan.table or 'Nothing to do.' }}"
+
+    - name: Publish the plan
+      ansible.builtin.set_stats:
+        aggregate: false
+        data:
+          machinist_planned:
+            cluster: "{{ machinist_plan.name }}"
+            state: "{{ __machinist_state }}"
+            digest: "{{ machinist_plan.digest }}"
+            table: "{{ machinist_plan.table }}"
+            needs_confirmation: "{{ machinist_plan.needs_confirmation }}"
+            partial: "{{ machinist_plan.partial }}"

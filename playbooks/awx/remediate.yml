@@ -1,0 +1,19 @@
+---
+- name: Repair unhealthy machines
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  tasks:
+    - name: Read the survey
+      ansible.builtin.import_tasks: tasks/answers.yml
+
+    - name: Repair
+      ansible.builtin.import_role:
+        name: machinist.k8s.remediate
+
+    - name: Publish the result
+      ansible.builtin.set_stats:
+        aggregate: false
+        data:
+          machinist_result:
+            steps: "{{ machinist_remediation.steps }}"

@@ -1,0 +1,36 @@
+---
+- name: Register the workflow's steps
+  ansible.builtin.include_tasks: ensure.yml
+  vars:
+    kind: workflow_job_template_nodes
+    key: identifier
+    scope:
+      workflow_job_template: "{{ __machinist_awx.workflow_job_templates[__machinist_name].id }}"
+    wanted:
+      - {identifier: plan, unified_job_template: "{{ __machinist_awx.job_templates[__machinist_name ~ ' plan'].id }}"}
+      - {identifier: approve}
+      - {identifier: apply, unified_job_template: "{{ __machinist_awx.job_templates[__machinist_name ~ ' apply'].id }}"}
+
+- name: Make the middle step an approval
+  ansible.builtin.uri:
+    url: "{{ __machinist_api }}/workflow_job_template_nodes/{{ __machinist_nodes.approve.id }}/create_approval_template/"
+    method: POST
+    body:
+      name: Approve the plan of {{ __machinist_name }}
+      description: The plan job shows the steps. The next job carries out those and no others.
+      timeout: 86400
+    status_code: [200, 201]
+  when: __machinist_nodes.approve.unified_job_template is none
+  changed_when: true
+  no_log: true
+
+- name: Let each step follow the success of the one before
+  ansible.builtin.uri:
+    url: "{{ __machinist_api }}/workflow_job_template_nodes/{{ __machinist_nodes[item.0].id }}/success_nodes/"
+    method: POST
+    body: {id: "{{ __machinist_nodes[item.1].id }}"}
+    status_code: 204
+  loop: [[plan, approve], [approve, apply]]
+  when: __machinist_nodes[item.1].id not in __machinist_nodes[item.0].success_nodes
+  changed_when: true
+  no_log: true

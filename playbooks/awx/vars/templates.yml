@@ -1,0 +1,46 @@
+---
+machinist_awx_questions:
+  declaration:
+    <<: &optional_text {type: text, required: false, default: "", min: 0, max: 1000000}
+    variable: machinist_declaration
+    question_name: Declaration
+    question_description: As YAML, without secrets. Empty takes machinist_cluster from the inventory.
+    type: textarea
+  state:
+    <<: *optional_text
+    variable: machinist_state
+    question_name: State
+    question_description: absent plans the teardown.
+    type: multiplechoice
+    choices: "present\nabsent"
+    default: present
+  confirm:
+    <<: *optional_text
+    variable: machinist_confirm
+    question_name: Confirmation
+    question_description: The cluster's name or a plan's digest. Whatever destroys much needs it.
+  forget:
+    <<: *optional_text
+    variable: machinist_forget_names
+    question_name: Orphans to give up
+    question_description: Names of machines, with commas.
+  pools:
+    <<: *optional_text
+    variable: machinist_pool_names
+    question_name: Only these pools
+    question_description: Names with commas. Empty is all.
+  wait:
+    <<: *optional_text
+    variable: machinist_wait_seconds
+    question_name: Seconds to wait
+    question_description: For all checks to pass. Empty checks once.
+
+# By the name of their playbook.
+machinist_awx_jobs:
+  plan: {description: Show what would change., questions: [declaration, state, forget]}
+  apply: {description: Carry out an approved plan. Only the workflow launches it., questions: []}
+  provision: {description: Make the world equal the declaration., questions: [declaration, confirm, forget]}
+  upgrade: {description: Bring existing machines up to the declaration., questions: [declaration, pools, confirm]}
+  check: {description: Check every machine., questions: [declaration, wait]}
+  remediate: {description: Repair unhealthy machines., questions: [declaration]}
+  teardown: {description: Destroy every machine., questions: [declaration, confirm, forget]}
