@@ -11,7 +11,7 @@ CHECKOUT = Path(__file__).parents[2]
 PROGRAMS = Path(sys.executable).parent
 
 
-def run(program, *arguments, folder, status=0, timeout=300, **environment):
+def run(program, *arguments, folder, status=0, timeout=900, **environment):
     """Returns all that it printed. Nothing of the user's Ansible settings, machines or SSH agent is seen."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("ANSIBLE_", "SSH_AUTH"))}
     defaults = {
@@ -22,6 +22,7 @@ def run(program, *arguments, folder, status=0, timeout=300, **environment):
         "ANSIBLE_PYTHON_INTERPRETER": "auto_silent",
         "ANSIBLE_SSH_ARGS": "-o ControlMaster=no",
         "ANSIBLE_PIPELINING": "true",
+        "ANSIBLE_TIMEOUT": "120",
     }
     done = subprocess.run(
         [program, *map(str, arguments)],

@@ -1,0 +1,3 @@
+---
+- name: Create the machines
+  ansible.builtin.import_playbook: machinist.k8s.molecule_create

@@ -1,0 +1,3 @@
+---
+- name: Destroy the machines
+  ansible.builtin.import_playbook: machinist.k8s.molecule_destroy

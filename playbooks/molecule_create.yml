@@ -1,0 +1,36 @@
+---
+- name: Create the machines of a Molecule scenario
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  vars:
+    machinist_molecule_timeout: 1800
+  vars_files:
+    - vars/molecule.yml
+  tasks:
+    - name: Read the declaration
+      ansible.builtin.include_vars: "{{ machinist_molecule_file }}"
+
+    - name: Name the cluster after this run
+      ansible.builtin.set_fact:
+        __machinist_own: "{{ __machinist_cluster }}"
+
+    - name: Create the machines
+      ansible.builtin.include_role:
+        name: machinist.k8s.provision
+      vars:
+        machinist_cluster: "{{ __machinist_own }}"
+        machinist_add_hosts: false
+
+    - name: Wait until they let us in
+      ansible.builtin.include_role:
+        name: machinist.k8s.bootstrap_check
+      vars:
+        machinist_cluster: "{{ __machinist_own }}"
+        machinist_check_timeout: "{{ machinist_molecule_timeout }}"
+
+    - name: Put them in the inventory of the steps that follow
+      ansible.builtin.template:
+        src: molecule_inventory.yml.j2
+        dest: "{{ __machinist_source }}"
+        mode: "0600"
