@@ -20,6 +20,9 @@ build_ignore:
   - "*.key"
   - "*.pem"
   - "id_*"
+  - "*/id_*"
+  - "*/.*"
+  - "*.yaml"  # Ours are all .yml, and the examples name kubeconfigs so.
   - "*.tar.gz"
   - Makefile
   - ansible.cfg
