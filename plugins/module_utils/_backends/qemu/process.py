@@ -19,6 +19,9 @@ from ..._waiting import NotYet, wait_for
 from .store import Record
 
 FORWARD_ADDRESS = "10.0.2.15"
+# The emulator translates code anew for each address that it runs at. And a wake-up there takes longer than Go's
+# runtime sleeps between two, so with fine timers an idle control plane does little else.
+FOR_EMULATION = " norandmaps highres=off"
 
 
 def mac_addresses(address: str) -> tuple[str, str]:
@@ -47,8 +50,7 @@ def command_line(folder: Path, record: Record, accelerator: str, switch: Path, m
     forwards = "".join(f",hostfwd=tcp:127.0.0.1:{own}-{FORWARD_ADDRESS}:{its}" for own, its in ports.items() if own)
     boot = firmware_arguments(record.architecture)
     if record.kernel_arguments:
-        # The emulator translates code anew for each address that it runs at, so random addresses make programs slow.
-        arguments = record.kernel_arguments + (" norandmaps" if accelerator == "tcg" else "")
+        arguments = record.kernel_arguments + (FOR_EMULATION if accelerator == "tcg" else "")
         boot = ["-kernel", str(folder / "kernel"), "-initrd", str(folder / "initrd"), "-append", arguments]
     return [
         *machine_arguments(record.architecture, accelerator),
