@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ansible.plugins.action import ActionBase
-from ansible.utils.collection_loader import AnsibleCollectionConfig
+from ansible.utils.collection_loader import AnsibleCollectionConfig  # type: ignore[attr-defined]
 from ansible.utils.display import Display
 
 from ..module_utils._backends.registry import COLLECTION_PATHS_VARIABLE

@@ -95,7 +95,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
             self._add(name, host)
 
     def _arguments(self, path: Path) -> dict[str, Any]:
-        cluster, file, variables = self.get_option("cluster"), self.get_option("file"), dict(self._vars)
+        cluster, file, variables = self.get_option("cluster"), self.get_option("file"), dict(self._vars or {})
         if bool(cluster) == bool(file):
             raise InvalidInput(str(path), "needs either cluster or file.")
         if file:

@@ -123,7 +123,8 @@ def resolve_hosts(arguments: Mapping[str, Any], inventory: Inventory) -> dict[st
     pools = cluster.get("pools")
     if not isinstance(pools, list) or not any(map(_group_of, pools)):
         return dict(arguments)
-    resolved, passwords = [], {}
+    resolved = []
+    passwords: dict[str, dict[str, str]] = {}
     for index, pool in enumerate(pools):
         if group := _group_of(pool):
             field = f"pools[{index}].hosts_from"

@@ -58,7 +58,7 @@ def test_given_hosts_behind_a_jump_host_and_from_a_group(run, tmp_path):
         behind = {"port": inner.port, "proxy_jump": f"root@127.0.0.1:{gate.port}"}
         pools = [
             {"name": "new", "hosts": [{"name": "inner", "address": "127.0.0.1", "ssh": behind}]},
-            {"name": "old-rack", "hosts_from": "rack", "labels": {"tier": "edge"}},
+            {"name": "old-rack", "hosts_from": "rack"},
         ]
         cluster = {"name": "{{ shop }}", "backend": "ssh", "bootstrap": "none", "ssh": login(gate), "pools": pools}
         playbooks.write(tmp_path / "shop.yml", {"shop": "shop", "machinist_cluster": cluster})
@@ -70,13 +70,13 @@ def test_given_hosts_behind_a_jump_host_and_from_a_group(run, tmp_path):
             "file": "../shop.yml",
             "compose": {"where": "machinist_machine.pool | upper"},
             "groups": {"inside": "machinist_machine.name == 'inner'"},
-            "keyed_groups": [{"key": "machinist_machine.labels.tier", "prefix": "tier"}],
+            "keyed_groups": [{"key": "machinist_machine.name", "prefix": "node"}],
         }
         playbooks.write(tmp_path / "inventory/2-shop.machinist.yml", source)
 
         listed = listing(run, tmp_path, "-i", "inventory")
         assert listed["cluster_shop"]["hosts"] == listed["backend_ssh"]["hosts"] == ["gate.example", "inner"]
-        assert listed["pool_old_rack"]["hosts"] == listed["tier_edge"]["hosts"] == ["gate.example"]
+        assert listed["pool_old_rack"]["hosts"] == listed["node_gate"]["hosts"] == ["gate.example"]
         assert "NEW" in str(listed["_meta"]["hostvars"]["inner"]["where"])
         assert gate.logins() == inner.logins() == 0
 

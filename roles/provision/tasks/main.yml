@@ -19,7 +19,9 @@
 
     - name: Show the plan
       ansible.builtin.debug:
-        msg: "{{ machinist_plan.table + ['Digest: ' ~ machinist_plan.digest] + machinist_plan.needs_confirmation | map('regex_replace', '^', 'Needs machinist_confirm: it ') }}"
+        msg: >-
+          {{ machinist_plan.table + ['Digest: ' ~ machinist_plan.digest]
+          + machinist_plan.needs_confirmation | map('regex_replace', '^', 'Needs machinist_confirm: it ') }}
       when: machinist_plan.steps | length > 0
 
     - name: Carry out the plan
