@@ -1,13 +1,14 @@
 ---
 machinist_awx_questions:
   declaration:
-    <<: &optional_text {type: text, required: false, default: "", min: 0, max: 1000000}
+    <<: &optional {required: false, min: 0, max: 1000000}
     variable: machinist_declaration
     question_name: Declaration
     question_description: As YAML, without secrets. Empty takes machinist_cluster from the inventory.
     type: textarea
+    default: ""
   state:
-    <<: *optional_text
+    <<: *optional
     variable: machinist_state
     question_name: State
     question_description: absent plans the teardown.
@@ -15,23 +16,31 @@ machinist_awx_questions:
     choices: "present\nabsent"
     default: present
   confirm:
-    <<: *optional_text
+    <<: *optional
     variable: machinist_confirm
+    type: text
+    default: ""
     question_name: Confirmation
     question_description: The cluster's name or a plan's digest. Whatever destroys much needs it.
   forget:
-    <<: *optional_text
+    <<: *optional
     variable: machinist_forget_names
+    type: text
+    default: ""
     question_name: Orphans to give up
     question_description: Names of machines, with commas.
   pools:
-    <<: *optional_text
+    <<: *optional
     variable: machinist_pool_names
+    type: text
+    default: ""
     question_name: Only these pools
     question_description: Names with commas. Empty is all.
   wait:
-    <<: *optional_text
+    <<: *optional
     variable: machinist_wait_seconds
+    type: text
+    default: ""
     question_name: Seconds to wait
     question_description: For all checks to pass. Empty checks once.
 
