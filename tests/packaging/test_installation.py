@@ -103,7 +103,7 @@ def test_ansible_doc_renders_everything(kind, folder, tmp_path):
     names = [f"machinist.k8s.{name}" for name in names_in(folder)]
     output = playbooks.run("ansible-doc", "--type", kind, *names, folder=tmp_path)
     assert not re.search(r"\[(WARNING|ERROR)\]", output)
-    assert re.findall(r"^> \w+:? \*?([\w.]+)", output, re.M) == names
+    assert sorted(re.findall(r"^> [A-Z]+.*?(machinist\.k8s\.\w+)", output, re.M)) == names
 
 
 @pytest.fixture(scope="module")
