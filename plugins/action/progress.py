@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -16,6 +17,7 @@ from ..module_utils._backends.registry import COLLECTION_PATHS_VARIABLE
 from ..module_utils._errors import MachinistError
 from ..module_utils._folders import WORKING_FOLDER_VARIABLE
 from ..module_utils._progress import PROGRESS_FILE_VARIABLE
+from ..plugin_utils._direct import run_directly
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
 
 
@@ -52,10 +54,22 @@ class ActionModule(ActionBase):
                 follower.join()
 
     def _execute(self, arguments: dict[str, Any], task_vars: dict[str, Any]) -> dict[str, Any]:
+        if self._runs_here(task_vars):
+            environment: dict[str, Any] = {}
+            self._compute_environment_string(environment)
+            module = str(self._task.resolved_action).rpartition(".")[2]
+            modes = {"_ansible_check_mode": bool(self._task.check_mode), "_ansible_diff": bool(self._task.diff)}
+            return run_directly(module, {**arguments, **modes, "_ansible_module_name": module}, environment)
         result: dict[str, Any] = self._execute_module(
             module_args=arguments, task_vars=task_vars, wrap_async=bool(self._task.async_val)
         )
         return result
+
+    def _runs_here(self, task_vars: dict[str, Any]) -> bool:
+        """On the controller, as its user and with its Python."""
+        if self._connection.transport != "local" or self._connection.become or self._task.async_val:
+            return False
+        return bool(self._templar.template(task_vars["ansible_python_interpreter"]) == sys.executable)
 
 
 def _follow(lines: IO[str], finished: threading.Event) -> None:

@@ -68,7 +68,7 @@ def check_size(value: Any, path: str, *, nesting: int = MAX_NESTING, values: int
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """A hint for a word that is not among the known ones."""
-    known = sorted(known)
+    known = sorted(set(known))
     close = difflib.get_close_matches(word.strip()[:80].lower().replace("-", "_"), known, n=1)
     if close:
         return f"Did you mean {close[0]!r}?"
