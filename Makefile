@@ -10,7 +10,7 @@ VM_PACKAGES := $(QEMU) qemu-utils vde2 genisoimage mmdebstrap debian-archive-key
 TEST_PACKAGES := $(VM_PACKAGES) curl git gnupg iproute2 openssh-server sudo util-linux
 DEMO := ansible-playbook machinist.k8s.demo -e machinist_demo_backend=$(BACKEND)
 
-.PHONY: demo demo-down test test-quick test-vm test-slow histories lint demo-tools test-tools
+.PHONY: demo demo-down test test-quick test-playbooks test-vm test-slow histories lint demo-tools test-tools
 
 demo: demo-tools
 	$(DEMO) -e machinist_demo_internet=$(INTERNET)
@@ -18,10 +18,13 @@ demo: demo-tools
 demo-down: .venv/.demo
 	$(DEMO) -e machinist_demo_state=absent
 
-test: test-quick test-vm
+test: test-quick test-playbooks test-vm
 
 test-quick: test-tools
 	pytest -n 2 --dist loadfile
+
+test-playbooks: test-tools
+	pytest -n 2 --dist loadfile tests/runner tests/packaging
 
 test-vm: test-tools
 	MACHINIST_QEMU_ACCELERATOR=tcg molecule test

@@ -98,7 +98,8 @@ def patch_files(node: NodeInputs) -> dict[str, str]:
         # Under emulation a start outlasts the stock probes, and each restart makes the next one slower.
         for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"):
             patient = {"periodSeconds": 30, "timeoutSeconds": 60, "failureThreshold": 40}
-            container = {"name": name, "livenessProbe": patient, "startupProbe": {**patient, "periodSeconds": 10}}
+            startup = {**patient, "periodSeconds": 10}
+            container: Document = {"name": name, "livenessProbe": patient, "startupProbe": startup}
             container["env"] = [{"name": "GOGC", "value": "300"}]  # Memory is cheaper there than collecting it.
             if name in ("etcd", "kube-apiserver"):
                 container["readinessProbe"] = {"periodSeconds": 10, "timeoutSeconds": 60, "failureThreshold": 12}

@@ -128,16 +128,20 @@ class _Planner:
             software = (
                 pool.kubernetes_version,
                 pool.image,
+                pool.image_checksum,
                 pool.cloud_init,
                 pool.user_data,
                 pool.bootstrap,
                 pool.hooks,
                 pool.skip_phases,
                 without_files(pool.settings),
+                without_files(pool.packages),
             )
             self._targets[pool.name] = digest((pool.backend, size, marks, applied, software))
         found = self.world.machines.get(name)
-        target = self._targets[pool.name] + (digest((found.machine.uid, found.drift)) if found else "")
+        host = pool.hosts_by_name.get(name)
+        itself = (found and (found.machine.uid, found.drift), host and (host.address, host.ssh.port, host.node_ip))
+        target = self._targets[pool.name] + digest(itself)
         self.steps.append(Step(action, name, pool.name, reason, target, approval))
 
     def _remove(self, name: str, reason: str, *, first: bool = False, approval: str = "") -> None:

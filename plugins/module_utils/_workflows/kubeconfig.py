@@ -114,7 +114,9 @@ def _to_secret(session: Session, secret: Mapping[str, Any]) -> bool:
     document = control_plane.admin
     if document["clusters"][0]["cluster"]["server"].rpartition(":")[0].endswith(STABLE_NAME_SUFFIX):
         node = session.node(control_plane.found.name)
-        document = control_plane.kubeconfig(f"{node.address if node else control_plane.found.machine.internal_ip}:{API_PORT}")
+        document = control_plane.kubeconfig(
+            f"{node.address if node else control_plane.found.machine.internal_ip}:{API_PORT}"
+        )
     document = _from(document, control_plane)
     if stored:
         present = _ours(
