@@ -20,9 +20,9 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.kubeadm_config
     join_document,
     render,
 )
-from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
 from ansible_collections.machinist.k8s.plugins.module_utils._image.node_image import ensure_bundle, ensure_node_image
+from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab import binaries
@@ -99,7 +99,8 @@ def test_kubeadm_accepts_the_configuration_of_other_declarations(cluster):
     node = NodeInputs(cluster=spec, spec=MachineSpec("one", spec.pools[0]), address="192.168.77.9")
     invitation = Invitation("192.168.77.5:6443", "abcdef.0123456789abcdef", f"sha256:{'0' * 64}", "0" * 64)
     documents = [*init_documents(node, spec.kubernetes_version, invitation.endpoint), join_document(node, invitation)]
-    command = f"printf %s {shlex.quote(render(documents))} > /run/trial; kubeadm config validate --config /run/trial 2>&1; true"
+    command = f"printf %s {shlex.quote(render(documents))} > /run/trial\n"
+    command += "kubeadm config validate --config /run/trial 2>&1; true"
     assert cluster.ssh("story-work-0", command).splitlines()[-1] == "ok"
 
 

@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 FIELD_MANAGER = "machinist"
 PAGE_SIZE = 500
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 30  # It covers the TLS handshake, which a busy server is slow to answer.
 REQUEST_SECONDS = 60
 READ_RETRY_PAUSES = (0.1, 0.4)
 LOAD_SHEDDING_SECONDS = 30

@@ -35,13 +35,18 @@ class Lease:
         self._lost = ""
         self.held = False
 
-    def acquire(self, timeout: float, progress: Progress) -> bool:
-        """True if another run held it until now, so that what was observed before is out of date."""
+    def acquire(
+        self, timeout: float, progress: Progress, insist: Callable[[Callable[[], str | None]], str | None]
+    ) -> bool:
+        """True if another run held it until now, so that what was observed before is out of date.
+
+        `timeout` is for another run to end. `insist` repeats a call while the API does not answer.
+        """
         waited = False
 
         def attempt() -> bool | NotYet:
             nonlocal waited
-            if (holder := self._take(patient=False)) is None:
+            if (holder := insist(lambda: self._take(patient=False))) is None:
                 return True
             if not waited:
                 progress.say(self._cluster, f"waiting for {holder}")
@@ -51,6 +56,8 @@ class Lease:
         try:
             wait_for(attempt, subject=self._cluster, what="the Lease", timeout=timeout, progress=progress)
         except TimedOut as error:
+            if not waited:
+                raise
             hint = f"Try again when that run has ended; a killed run's Lease expires in {DURATION_SECONDS} s."
             raise Refused(str(error), hint=hint) from error
         self.held = True

@@ -185,7 +185,12 @@ class Access:
         if not (join and kubeconfig):
             raise InvalidInput("join.kubeconfig", "is required.", hint="Or give credentials.join_kubeconfig.")
         if self._client is None:
-            self._client = self.client_for(kubeconfig, "join.kubeconfig", join.context or None)
+            client = self.client_for(kubeconfig, "join.kubeconfig", join.context or None)
+            try:
+                client.request("GET", "/api")
+            except Unreachable as error:
+                return Sighting(Api.UNKNOWN, str(error))
+            self._client = client
         return Sighting(Api.UP)
 
     def _read(self, found: Found) -> ControlPlane | Sighting:

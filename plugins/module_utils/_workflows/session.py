@@ -82,7 +82,9 @@ class Session:
 
     def take_lease(self) -> bool:
         """True if another run had it until now."""
-        return not self.lease.held and self.lease.acquire(self.cluster.timeouts.lease, self.progress)
+        return not self.lease.held and self.lease.acquire(
+            self.cluster.timeouts.lease, self.progress, lambda take: self.access.ask("the API", lambda _: take())
+        )
 
     def node(self, name: str) -> Node | None:
         return self.access.ask(
