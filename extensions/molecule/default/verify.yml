@@ -43,7 +43,7 @@
           - info.machines | map(attribute='name') | list == ['trial-cp-0', 'trial-work-0', 'trial-spare-0']
 
     - name: Give the spare guest as an ssh host
-      ansible.builtin.include_tasks: given_host.yml
+      ansible.builtin.include_tasks: tasks/given_host.yml
 
     - name: Wait until the client has reached the Service by its name
       ansible.builtin.command:
