@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +48,8 @@ def wait_for(
             raise TimedOut(f"Waited {timeout:g} s for {what} of {subject}{f': {reason}' if reason else ''}.")
         if now - reminded >= REMINDER_SECONDS:
             reminded = now
-            progress.say(subject, f"waiting for {what}, {now - started:.0f} of at most {timeout:g} s")
+            why = f": {textwrap.shorten(progress.mask(reason), 90, placeholder=' ...')}" if reason else ""
+            progress.say(subject, f"waiting for {what}, {now - started:.0f} of at most {timeout:g} s{why}")
         time.sleep(min(pause, started + timeout - now))
         pause = min(pause * 2, interval)
 

@@ -4,8 +4,9 @@ import contextlib
 import importlib
 import io
 import json
+from unittest import mock
 
-from ansible.module_utils.common import warnings
+from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.testing import patch_module_args
 
 
@@ -13,11 +14,16 @@ def call(module, /, *, check=False, diff=False, **options):
     """The module's result, failed or not."""
     main = importlib.import_module(f"ansible_collections.machinist.k8s.plugins.modules.{module}").main
     arguments = {**options, "_ansible_check_mode": check, "_ansible_diff": diff, "_ansible_no_log": True}
-    warnings._global_warnings.clear()
-    output = io.StringIO()
-    with patch_module_args(arguments), contextlib.redirect_stdout(output), contextlib.suppress(SystemExit):
+    output, warnings = io.StringIO(), []
+    # Once Ansible's controller has been imported, its warnings go to the display instead of the result.
+    with (
+        mock.patch.object(AnsibleModule, "warn", lambda _, text: warnings.append(text)),
+        patch_module_args(arguments),
+        contextlib.redirect_stdout(output),
+        contextlib.suppress(SystemExit),
+    ):
         main()
-    return json.loads(output.getvalue())
+    return {**json.loads(output.getvalue()), "warnings": warnings}
 
 
 def succeed(module, /, **options):

@@ -191,6 +191,6 @@ def _certificate_warnings(name: str, shell: Shell) -> list[str]:
     if not soon:
         return []
     return [
-        f"{len(soon)} certificates on {name} end soon, first {soon[0][1]} on {soon[0][0]:%Y-%m-%d}. "
+        f"Certificates on {name} end soon, first {soon[0][1]} on {soon[0][0]:%Y-%m-%d}. "
         "An upgrade renews them, as does `kubeadm certs renew all`."
     ]

@@ -19,6 +19,7 @@ from .._outcome import Outcome, Task
 from .._waiting import NotYet, wait_for
 from .batch import for_each
 from .bootstrap import reconfigure
+from .cluster_setup import configure_cluster
 from .draining import drain_node, mark, undo_cordon
 from .membership import remove_member, require_removable
 from .results import outcome_of
@@ -78,6 +79,13 @@ def remove(session: Session, world: World, names: Sequence[str], forgotten: Coll
     for name in sorted(control_planes, key=lambda name: bool((member := world.member_of(name)) and member.serves)):
         for_each(session, [name], "remove", remove_one)
     for_each(session, workers, "remove", remove_one, limit=PARALLEL_DRAINS)
+    if (
+        workers
+        and world.facts.stable_name
+        and world.facts.record.get("endpoints") not in (None, ",".join(world.api_addresses))
+    ):
+        # It had to wait for these workers, whose map of the API's addresses was not worth mending.
+        configure_cluster(session, session.observe_awake())
     in_use = {session.fleet.place(pool) for pool in session.cluster.pools}
     in_use |= {session.fleet.place(found.spec.pool) for name, found in world.machines.items() if name not in names}
     for place, backend in list(session.fleet.backends.items()):
