@@ -172,9 +172,9 @@ class MemoryShell:
                 raise Failure("check-etcd failed")
             member = EtcdMember(str(world.number()), "", computer.address, learner=True)
             world.members.append(member)
+            self.disk.api_server = self.disk.kubeadm
             if not fails:
-                member.name, member.learner = computer.name, False
-                self.disk.control_plane, self.disk.api_server = True, self.disk.kubeadm
+                member.name, member.learner, self.disk.control_plane = computer.name, False, True
         self._register(join)
         if fails:
             raise Failure("kubeadm was killed")
@@ -199,9 +199,7 @@ class MemoryShell:
         node = world.objects.get(f"{NODES}/{computer.name}")
         if computer.kubelet not in ("", self.disk.kubelet) and not (node and node["spec"].get("unschedulable")):
             world.harm.append(f"the kubelet of {computer.name} changed without a drain")
-        servers = (
-            [computer] if self.disk.control_plane else [world.at(m.address) for m in world.members if world.runs(m)]
-        )
+        servers = [computer] if self.disk.api_server else [world.at(m.address) for m in world.members if world.runs(m)]
         if any(minor(self.disk.kubelet) > minor(server.disk.api_server) for server in servers):
             world.harm.append(f"the kubelet of {computer.name} is newer than an API server")
         computer.kubelet = self.disk.kubelet

@@ -58,7 +58,7 @@ class _Joining:
         self._machines = world.machines
         self._initialiser, self._finish_only = initialiser, finish_only
         self._init_ended = threading.Event()
-        self._one_control_plane = threading.Lock()
+        self._turn = threading.Lock()
         if not initialiser:
             self._init_ended.set()
 
@@ -89,7 +89,9 @@ class _Joining:
             self._init(host, record)
         else:
             self._await_cluster(host)
-            with self._one_control_plane if host.pool.is_control_plane else contextlib.nullcontext():
+            # etcd takes one learner at a time, and an emulated API server is too slow for two joins at once.
+            alone = host.pool.is_control_plane or session.access.slowness > 1
+            with self._turn if alone else contextlib.nullcontext():
                 self._join(host)
         facts = self.world.facts
         # A control plane uses its own API server, so it never depends on another.

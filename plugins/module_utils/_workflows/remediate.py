@@ -57,7 +57,6 @@ def node_remediate(task: Task, clients: Clients | None = None) -> Outcome:
 
 def _repair(session: Session, world: World, plan: Plan) -> list[Step]:
     """Gives the further steps that were taken where the first repair did not help."""
-    evacuate_all(session, world, plan.names(Action.EVACUATE))
     further: list[Step] = []
     gentle = {step.machine: step for step in plan.of(Action.START, Action.RESTART, Action.JOIN)}
 
@@ -102,6 +101,9 @@ def _repair(session: Session, world: World, plan: Plan) -> list[Step]:
     for pool in sorted(session.cluster.pools, key=lambda pool: not pool.is_control_plane):
         if steps := [step for step in doomed if step.pool == pool.name]:
             _replace(session, pool, steps)
+    # Last, as a control plane may leave its host only while all the others serve.
+    if leaving := plan.names(Action.EVACUATE):
+        evacuate_all(session, _readable(session), leaving)
     if failure:
         raise failure
     return further
