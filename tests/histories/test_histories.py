@@ -11,9 +11,11 @@ from tests.histories.history import FAULTS, VERSIONS
 
 HISTORIES = int(os.environ.get("MACHINIST_HISTORIES", "100"))
 ROUNDS = 4
+# A control plane must leave its host while another is down.
+ONCE_FAILING = (668, 692)
 
 
-@pytest.mark.parametrize("seed", range(HISTORIES))
+@pytest.mark.parametrize("seed", sorted({*range(HISTORIES), *ONCE_FAILING}))
 def test_history(new_history, seed):
     new_history(seed).live(ROUNDS)
 

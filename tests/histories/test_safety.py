@@ -251,3 +251,9 @@ def test_check_mode_writes_nothing(shop, workflow):
     objects = copy.deepcopy(shop.world.objects)
     assert shop.call(workflow, check=True)["changed"]
     assert (shop.world.log, shop.world.objects) == ([], objects)
+
+
+def test_expired_credentials_block_no_teardown(shop):
+    shop.world.expired = True
+    shop.teardown()
+    assert machines(shop) == []

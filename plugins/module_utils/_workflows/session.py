@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .._backends.registry import REGISTRY, Registry
-from .._errors import InvalidInput, MachinistError, Unreachable
+from .._errors import Denied, InvalidInput, MachinistError, Unreachable
 from .._host.etcd import Etcd
 from .._host.shell import Dialer
 from .._host.ssh.dialer import SshDialer
@@ -103,12 +103,20 @@ class Session:
         listing = Listing() if self.cluster.join else self.fleet.list_machines()
         return self._sight(listing).api is Api.UP
 
-    def observe(self, *, thorough: bool = False) -> World:
-        """With `thorough`, no Node vouches for a machine: each is inspected."""
+    def observe(self, *, thorough: bool = False, locked_out: bool = False) -> World:
+        """With `thorough`, no Node vouches for a machine: each is inspected.
+
+        With `locked_out`, our own cluster counts as unknown if it rejects us, so that a lost key blocks no teardown.
+        """
         listing = self.fleet.list_machines()
-        sighting = self._sight(listing)
+        try:
+            sighting = self._sight(listing)
+        except Denied as error:
+            if not locked_out or self.cluster.join:
+                raise
+            sighting = Sighting(Api.UNKNOWN, str(error))
         if sighting.api is Api.UP and self.writes and self.take_lease():
-            return self.observe(thorough=thorough)
+            return self.observe(thorough=thorough, locked_out=locked_out)
         world = World(**dataclasses.asdict(sighting), locations=self.fleet.locations)
         if sighting.api is Api.UP:
             try:

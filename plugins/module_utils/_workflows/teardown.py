@@ -25,7 +25,7 @@ def machine_delete(task: Task, clients: Clients | None = None) -> Outcome:
         if names is None and not confirm and not task.check_mode:
             hint = f"To destroy every machine, set confirm (in the role: machinist_confirm) to {session.cluster.name}."
             raise InvalidInput("confirm", "is needed without names.", hint=hint)
-        world = session.observe()
+        world = session.observe(locked_out=True)
         if names is None:
             return _tear_down(session, world, confirm, task.params.get("forget") or ())
         plan = Plan(session.cluster, _named_steps(session, world, names, force=bool(task.params.get("force"))))
