@@ -14,12 +14,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ansible.utils.display import Display
+
 COLLECTIONS_ROOT = Path(__file__).parents[5]
 MODULES = "ansible_collections.machinist.k8s.plugins.modules"
 
 
 def run_directly(module: str, arguments: Mapping[str, Any], environment: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments travel on standard input, so they are in no file and no process list."""
+    Display().vvv(f"Using module file {Path(__file__).parents[1]}/modules/{module}.py")
     variables = {**os.environ, **{str(name): str(value) for name, value in environment.items()}}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(COLLECTIONS_ROOT), variables.get("PYTHONPATH")]))
     done = subprocess.run(

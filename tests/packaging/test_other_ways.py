@@ -1,4 +1,4 @@
-"""The demo on its other backend."""
+"""Other ways to run: the demo on Multipass, and a module that Ansible packs."""
 
 import os
 
@@ -13,3 +13,12 @@ def test_the_demo_plans_on_multipass(tmp_path):
         assert "create  demo-cp-0" in playbooks.run(*demo, folder=tmp_path, PATH=path)
         multipass.add_stranger("demo-work-0")
         assert "exists on multipass and is not ours" in playbooks.run(*demo, folder=tmp_path, PATH=path, status=2)
+
+
+def test_a_module_also_works_packed_as_for_another_host(tmp_path):
+    cluster = {"name": "packed", "bootstrap": "none", "pools": [{"name": "box"}]}
+    plan = {"machinist.k8s.cluster_plan": {"cluster": cluster}, "async": 300, "poll": 1, "register": "plan"}
+    play = playbooks.local_play(plan, {"ansible.builtin.debug": {"var": "plan.table"}})
+    assert "packed-box-0" in playbooks.run(
+        "ansible-playbook", playbooks.write(tmp_path / "play.yml", [play]), folder=tmp_path
+    )
