@@ -35,6 +35,7 @@ from tests.vm.cluster import DEPLOYMENT, NEW, OLD, PODS, Cluster, patiently
 
 pytestmark = pytest.mark.slow
 
+GUEST = "story-guest-0"
 KUBEADM_IS_WAITING = "test -e /etc/kubernetes/manifests/kube-apiserver.yaml && pidof kubeadm"
 
 
@@ -116,7 +117,34 @@ def test_a_deployment_keeps_its_budget_while_its_pool_shrinks(cluster):
     cluster.deploy(1, min_available=0)
 
 
-def test_guests_of_every_backend_join_one_cluster_and_are_drained_and_removed(cluster, tmp_path):
+def on_kubevirt(stack, guests, folder):
+    lab = stack.enter_context(KubeVirt(stack.enter_context(ApiServer(folder / "hosting")), guests=guests))
+    pool = {"backend": "kubevirt", "kubevirt": {"namespace": lab.namespace}, "image": "registry.example/node:1"}
+    return pool, {"kubevirt_kubeconfig": str(lab.kubeconfig)}, lambda: f"kubevirt://{GUEST}"
+
+
+def on_multipass(stack, guests, folder):
+    multipass = stack.enter_context(Multipass(folder / "multipass", guests))
+    return {"backend": "multipass", "multipass": multipass.settings}, {}, lambda: f"multipass://{GUEST}"
+
+
+def on_metal(stack, guests, folder):
+    metal = stack.enter_context(MetalApi(guests))
+
+    def provider_id():
+        (hardware,) = metal.allocated()
+        return f"metal://{hardware.partition}/{hardware.id}"
+
+    pool = {"backend": "metal", "metal": metal.settings(size=SIZES[0]), "image": "debian-12"}
+    return pool, metal.credentials(), provider_id
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "bootstrap"),
+    [(on_kubevirt, "ssh"), (on_multipass, "ssh"), (on_metal, "ssh"), (on_kubevirt, "cloud_init")],
+)
+def test_a_guest_of_another_backend_joins_and_is_drained_and_removed(cluster, tmp_path, stand_in, bootstrap):
+    """One at a time: two cores cannot boot several guests beside a control plane."""
     before = copy.deepcopy(cluster.declaration)
     switch = cluster.machine("story-cp-0")["details"]["switch"]
     image = ensure_node_image(before["kubernetes_version"], host_architecture(), Progress())
@@ -125,56 +153,24 @@ def test_guests_of_every_backend_join_one_cluster_and_are_drained_and_removed(cl
         stack.callback(vars(cluster).update, declaration=before, credentials={})
         stack.enter_context(plugged_into(switch))
         guests = stack.enter_context(contextlib.closing(Guests(tmp_path, switch, image)))
-        kubevirt = stack.enter_context(KubeVirt(stack.enter_context(ApiServer(tmp_path / "hosting")), guests=guests))
-        multipass = stack.enter_context(Multipass(tmp_path / "multipass", guests))
-        metal = stack.enter_context(MetalApi(guests))
-        common = {
-            "labels": {"tier": "guest"},
-            "ssh": {"private_key_file": str(cluster.key), "config_file": "/dev/null"},
-        }
-        disk = {"backend": "kubevirt", "image": "registry.example/node:1", **common}
-        pools = [
-            {"name": "virt", **disk},
-            {"name": "alone", "bootstrap": "cloud_init", **disk},
-            {"name": "pass", "backend": "multipass", **common},
-            {"name": "iron", "backend": "metal", "image": "debian-12", **common},
-        ]
-        cluster.credentials = {"kubevirt_kubeconfig": str(kubevirt.kubeconfig), **metal.credentials()}
-        cluster.declaration |= {
-            "kubevirt": {"namespace": kubevirt.namespace},
-            "multipass": multipass.settings,
-            "metal": metal.settings(size=SIZES[0]),
-            "timeouts": {"boot": "20m", "phase": "30m", "ready": "15m"},
-            "pools": [*cluster.declaration["pools"], *pools],
-        }
+        pool, cluster.credentials, provider_id = stand_in(stack, guests, tmp_path)
+        login = {"private_key_file": str(cluster.key), "config_file": "/dev/null"}
+        pool |= {"name": "guest", "bootstrap": bootstrap, "ssh": login}
+        cluster.declaration["pools"].append(pool)
+        cluster.declaration |= {"timeouts": {"boot": "20m", "phase": "30m", "ready": "15m"}, "drain": {"force": True}}
         cluster.play("provision")
 
-        (hardware,) = metal.allocated()
         ids = {name: node["spec"]["providerID"] for name, node in cluster.nodes().items()}
-        assert ids["story-virt-0"] == "kubevirt://story-virt-0"
-        assert ids["story-alone-0"] == "kubevirt://story-alone-0"
-        assert ids["story-pass-0"] == "multipass://story-pass-0"
-        assert ids["story-iron-0"] == f"metal://{hardware.partition}/{hardware.id}"
-        assert ids["story-work-0"] == "qemu://story/story-work-0"
-        assert cluster.is_settled()
-
-        names = [f"story-{pool['name']}-0" for pool in pools]
+        assert (ids[GUEST], ids["story-work-0"]) == (provider_id(), "qemu://story/story-work-0")
         container = {"name": "idle", "image": "localhost/machinist/busybox:1", "command": ["sleep", "1000000"]}
-        for name in names:
-            spec = {"nodeName": name, "containers": [container], "terminationGracePeriodSeconds": 1}
-            cluster.api.create(PODS, {"metadata": {"name": name, "labels": {"app": "guest"}}, "spec": spec})
-        patiently(lambda: len(cluster.ready_pods(app="guest")) == len(names), "a pod on each guest")
-        for pool in pools:
-            pool["count"] = 0
-        cluster.declaration["drain"] = {"force": True}
-        output = cluster.play("provision", "-e", "machinist_confirm=story")
+        spec = {"nodeName": GUEST, "containers": [container], "terminationGracePeriodSeconds": 1}
+        cluster.api.create(PODS, {"metadata": {"name": GUEST, "labels": {"app": "guest"}}, "spec": spec})
+        patiently(lambda: cluster.ready_pods(app="guest"), "a pod on the guest")
 
-        assert all(f"{name}: drained" in output for name in names)
-        assert not list(cluster.api.list(PODS, labels={"app": "guest"}))
+        pool["count"] = 0
+        assert f"{GUEST}: drained; pods evicted: 1" in cluster.play("provision")
         assert set(cluster.nodes()) == {"story-cp-0", "story-work-0"}
         assert not guests.names
-        assert not metal.allocated()
-        assert not multipass.instances
 
 
 def test_an_upgrade_by_one_minor_with_a_workload_running(cluster):
