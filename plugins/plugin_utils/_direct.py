@@ -37,7 +37,8 @@ def run_directly(module: str, arguments: Mapping[str, Any], environment: Mapping
     except ValueError:
         errors = done.stderr.decode(errors="replace").strip()
         return {"failed": True, "msg": f"{module} ended with status {done.returncode}:\n{errors}", "exception": None}
-    result.pop("invocation", None)
+    # Among Ansible's own keys, newer releases hand the module's secrets back to the controller.
+    result = {key: value for key, value in result.items() if key != "invocation" and not key.startswith("_ansible_")}
     if "exception" in result:
         result["exception"] = None
     if "warnings" in result:

@@ -23,7 +23,9 @@ def call(module, /, *, check=False, diff=False, **options):
         contextlib.suppress(SystemExit),
     ):
         main()
-    return {**json.loads(output.getvalue()), "warnings": warnings}
+    # The controller takes out Ansible's own keys, in which newer releases hand secrets back for masking.
+    result = {key: value for key, value in json.loads(output.getvalue()).items() if not key.startswith("_ansible_")}
+    return {**result, "warnings": warnings}
 
 
 def succeed(module, /, **options):

@@ -21,6 +21,7 @@ def run(program, *arguments, folder, status=0, timeout=900, **environment):
         "ANSIBLE_COLLECTIONS_PATH": str(CHECKOUT / ".collections"),
         "ANSIBLE_PYTHON_INTERPRETER": "auto_silent",
         "ANSIBLE_SSH_ARGS": "-o ControlMaster=no",
+        "ANSIBLE_ASYNC_DIR": str(folder / "async"),
         "ANSIBLE_PIPELINING": "true",
         "ANSIBLE_TIMEOUT": "120",
     }

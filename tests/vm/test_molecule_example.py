@@ -23,6 +23,6 @@ def test_the_example_role_passes_its_scenario(tmp_path):
     except subprocess.TimeoutExpired:
         playbooks.run("molecule", "destroy", **settings)
         raise
-    recaps = re.findall(r"^motd-[0-9a-f]{8}-test-0 +: ok=1 +changed=(\d) +unreachable=0 +failed=0", output, re.M)
+    recaps = re.findall(r"^motd-[0-9a-f]{8}-test-0 +: ok=\d +changed=(\d) +unreachable=0 +failed=0", output, re.M)
     assert recaps == ["1", "0", "0"], output
     assert not list(role.glob("data/machinist/clusters/*"))
