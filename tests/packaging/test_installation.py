@@ -102,7 +102,8 @@ def test_a_missing_library_gives_the_command_that_installs_it(tmp_path):
 def test_ansible_doc_renders_everything(kind, folder, tmp_path):
     names = [f"machinist.k8s.{name}" for name in names_in(folder)]
     output = playbooks.run("ansible-doc", "--type", kind, *names, folder=tmp_path)
-    assert not re.search(r"\[(WARNING|ERROR)\]", output)
+    # ansible-core 2.22 warns of a collection of its own.
+    assert not re.search(r"\[(WARNING|ERROR)\](?!.*/_protomatter')", output)
     assert sorted(re.findall(r"^> [A-Z]+.*?(machinist\.k8s\.\w+)", output, re.M)) == names
 
 
