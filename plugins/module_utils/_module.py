@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -29,6 +30,8 @@ class _QuietModule(AnsibleModule):
 
 def run(logic: Callable[[Task], Outcome], options: Mapping[str, Any], **constraints: Any) -> None:
     """Run `logic` as a module and exit. `constraints` are AnsibleModule's, such as mutually_exclusive."""
+    # Thousands of objects are read and kept; by default Python would search them for cycles again and again.
+    gc.set_threshold(100_000)
     module = _QuietModule(argument_spec=dict(options), supports_check_mode=True, **constraints)
     progress = Progress(_progress_writer(), secrets=module.no_log_values)
     # Ansible would blank each secret wherever it occurs, so the password "shop" would garble the name shop-work-0.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import random
 import textwrap
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,6 +15,7 @@ from ._progress import REMINDER_SECONDS, Progress
 
 T = TypeVar("T")
 R = TypeVar("R")
+LOAD_SHEDDING_SECONDS = 30  # How long one request is repeated after 429.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,14 @@ def wait_for(
             progress.say(subject, f"waiting for {what}, {now - started:.0f} of at most {timeout:g} s{why}")
         time.sleep(min(pause, started + timeout - now))
         pause = min(pause * 2, interval)
+
+
+def backing_off() -> Iterator[float]:
+    """Pauses for a server that sheds load. They double, and differ, so that threads do not all return at once."""
+    pause = 0.25
+    while True:
+        yield pause * random.uniform(1, 1.5)
+        pause = min(pause * 2, 8)
 
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T], *, limit: int) -> list[R]:

@@ -27,6 +27,10 @@ options:
       O(confirm) gives the approval that they need. Ignored in check mode.
     type: bool
     default: false
+  inventory:
+    description: Whether O(begin) also returns RV(inventory).
+    type: bool
+    default: true
 extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.run_id
@@ -107,6 +111,7 @@ OPTIONS: Options = {
     "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
     "wait": {"type": "bool", "default": False},
     "begin": {"type": "bool", "default": False},
+    "inventory": {"type": "bool", "default": True},
 }
 
 

@@ -8,48 +8,28 @@ under that one ansible-playbook, with the same libraries. The kubelet is a stand
 
 import argparse
 import itertools
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from functools import partial
-from pathlib import Path
 
-from ansible_collections.machinist.k8s.plugins.module_utils._folders import cache_folder
 from ansible_collections.machinist.k8s.plugins.module_utils._waiting import side_by_side
 
+from tests.benchmarks.peers import ansible_version, collection_version, install_peers
+from tests.benchmarks.playing import Player
 from tests.benchmarks.timing import print_table, take_turns, timed
 from tests.lab import binaries
 from tests.lab.apiserver import ApiServer, eventually
 from tests.lab.kubelet import Kubelet
 
-COLLECTIONS = Path(__file__).parents[2] / ".collections"
 PODS = "/api/v1/namespaces/default/pods"
 OURS = "node_drain"
 TIMEOUT = 300
 
 
-def install_peers(python):
-    version = _output(python, "-c", "import sys; print(*sys.version_info[:2], sep='.')")
-    folder = cache_folder() / "benchmarks" / f"drain-peers-{version}"
-    if not (folder / ".complete").exists():
-        subprocess.run([python, "-m", "venv", "--clear", folder], check=True)
-        # Compiling every collection takes minutes; the warm-up compiles what is used.
-        pip = [folder / "bin/pip", "install", "--quiet", "--no-compile", "ansible", "kubernetes"]
-        subprocess.run(pip, check=True)
-        (folder / ".complete").touch()
-    return folder
-
-
-def _output(*command):
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-
-
 class Race:
     def __init__(self, server, peers):
         self._server = server
-        self._peers = peers
+        self._player = Player(server.folder, peers)
         self._runs = itertools.count()
 
     def measure(self, tool, pods):
@@ -85,11 +65,7 @@ class Race:
         return self._play("ansible.builtin.ping"), 0
 
     def _play(self, module, **options):
-        playbook = self._server.folder / "drain.yml"
-        playbook.write_text(json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": [{module: options}]}]))
-        environment = {**os.environ, "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS)}
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        return timed([self._peers / "bin/ansible-playbook", playbook], env=environment, cwd=self._server.folder)
+        return self._player.seconds(self._player.tasks({module: options}))
 
 
 def _pod(node, number):
@@ -107,8 +83,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     peers = install_peers(arguments.peer_python)
-    manifest = next(peers.glob("lib/*/site-packages/ansible_collections/kubernetes/core/MANIFEST.json"))
-    core_version = json.loads(manifest.read_text())["collection_info"]["version"]
+    core_version = collection_version(peers, "kubernetes.core")
 
     with tempfile.TemporaryDirectory() as folder, ApiServer(folder, controllers=["disruption"]) as server:
         race = Race(server, peers)
@@ -123,8 +98,7 @@ def main():
         contenders = {name: partial(race.measure, tool, arguments.pods) for name, tool in tools.items()}
         results = take_turns({**contenders, "a playbook with one ping": race.empty_play}, arguments.rounds)
 
-    ansible = _output(peers / "bin/python", "-c", "import ansible.release; print(ansible.release.__version__)")
-    print(f"{arguments.pods} pods that stop in 1 s, {arguments.rounds} rounds, ansible-core {ansible}")
+    print(f"{arguments.pods} pods that stop in 1 s, {arguments.rounds} rounds, ansible-core {ansible_version(peers)}")
     seconds = {name: [seconds for seconds, _ in runs] for name, runs in results.items()}
     requests = {name: max(requests for _, requests in runs) for name, runs in results.items()}
     print_table(seconds, ours=OURS, columns={"requests": requests})

@@ -3,14 +3,12 @@
     MACHINIST_SCHEMAS=FOLDER python -m tests.benchmarks.kubevirt_create [--count 100] [--repeats 3]
 
 The API server is real and has KubeVirt's CRDs but no controllers, and nobody waits for a VM to start. Both run under
-the peers' ansible-playbook (see drain.py). The peer writes the same VMs, but with their user data inline, which spares
+the peers' ansible-playbook (see peers.py). The peer writes the same VMs, but with their user data inline, which spares
 it a Secret for each.
 """
 
 import argparse
 import itertools
-import json
-import os
 import sys
 import tempfile
 from functools import partial
@@ -22,8 +20,9 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import M
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from tests.benchmarks.drain import COLLECTIONS, install_peers
-from tests.benchmarks.timing import print_table, take_turns, timed
+from tests.benchmarks.peers import ansible_version, collection_version, install_peers
+from tests.benchmarks.playing import Player
+from tests.benchmarks.timing import print_table, take_turns
 from tests.lab import kubevirt
 from tests.lab.apiserver import ApiServer
 
@@ -34,7 +33,7 @@ CLUSTER = "bench"
 class Race:
     def __init__(self, server, peers):
         self._server = server
-        self._peers = peers
+        self._player = Player(server.folder, peers)
         self._runs = itertools.count()
         key = ed25519.Ed25519PrivateKey.generate()
         form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
@@ -47,16 +46,11 @@ class Race:
         namespace = f"run-{next(self._runs):04}"
         client = self._server.client
         client.create("/api/v1/namespaces", {"metadata": {"name": namespace}})
-        playbook = self._server.folder / "create.yml"
-        tasks = [task(namespace, str(self._server.kubeconfig_for(namespace)), count)]
-        playbook.write_text(json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]))
-        # The peer caches API discovery in the temporary folder.
-        environment = {**os.environ, "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS), "TMPDIR": str(self._server.folder)}
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        playbook = self._player.tasks(task(namespace, str(self._server.kubeconfig_for(namespace)), count))
         results, versions = [], []
         for _ in range(2):
             before = len(self._server.requests_of(namespace))
-            seconds = timed([self._peers / "bin/ansible-playbook", playbook], env=environment, cwd=self._server.folder)
+            seconds = self._player.seconds(playbook)
             results.append((seconds, len(self._server.requests_of(namespace)) - before))
             vms = client.list(f"/apis/kubevirt.io/v1/namespaces/{namespace}/virtualmachines")
             versions.append([vm["metadata"]["resourceVersion"] for vm in vms])
@@ -98,8 +92,7 @@ def main():
     if not kubevirt.crd_file().is_file():
         parser.error(kubevirt.NO_SCHEMAS)
     peers = install_peers(arguments.peer_python)
-    peer_manifest = next(peers.glob("lib/*/site-packages/ansible_collections/kubevirt/core/MANIFEST.json"))
-    peer_version = json.loads(peer_manifest.read_text())["collection_info"]["version"]
+    peer_version = collection_version(peers, "kubevirt.core")
 
     with tempfile.TemporaryDirectory() as folder, ApiServer(folder) as server:
         kubevirt.install(server)
@@ -111,7 +104,7 @@ def main():
         results = take_turns(contenders, arguments.repeats)
 
     for run, title in enumerate([f"Creating {arguments.count} VMs", "The same again, nothing to do"]):
-        print(f"{title}, {arguments.repeats} repeats")
+        print(f"{title}, {arguments.repeats} repeats, ansible-core {ansible_version(peers)}")
         seconds = {name: [each[run][0] for each in repeats] for name, repeats in results.items()}
         requests = {name: max(each[run][1] for each in repeats) for name, repeats in results.items()}
         print_table(seconds, ours=OURS, columns={"requests": requests})

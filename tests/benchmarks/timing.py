@@ -35,7 +35,7 @@ def print_table(seconds, *, ours, columns=None):
         median = statistics.median(times)
         spread = f"{min(times):.2f}-{max(times):.2f} s"
         extra = [str(column[name]) for column in columns.values()]
-        rows.append([name, f"{median:.2f} s", spread, f"{median / base:.1f}x", *extra])
+        rows.append([name, f"{median:.2f} s", spread, f"{median / base:.2f}x", *extra])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from tests.histories.api import CLUSTER_INFO, KUBEADM_CONFIG, NODES, SECRETS, store
 from tests.histories.world import Disk, EtcdMember
 
-READS = ("probe", "read_record", "etcd_members")
+READS = ("probe", "read_record", "etcd_members", "greeting")
 
 
 @cache
@@ -91,7 +91,7 @@ class MemoryShell:
     def cloud_init(self, **_):
         pass
 
-    trust = host = runtime = upload_configuration = cloud_init
+    trust = host = runtime = upload_configuration = greeting = cloud_init
 
     def probe(self, admin, **_):
         disk = self.disk

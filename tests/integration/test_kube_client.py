@@ -7,7 +7,9 @@ import secrets
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Unreachable
@@ -253,6 +255,17 @@ def test_load_shedding_is_waited_out_within_bounds_but_not_for_an_eviction(scrip
         with pytest.raises(ApiError, match="429"):
             client.create(path, {})
     assert len(requests) == 4
+
+
+def test_the_pauses_after_429_grow_and_are_never_shorter_than_the_server_asks(scripted, monkeypatch):
+    client, answers, _ = scripted
+    pauses = []
+    monkeypatch.setattr(client_module, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pauses.append))
+    answers.extend([*[(429, {}, "")] * 4, (429, {"Retry-After": "9"}, ""), (200, {}, "{}")])
+    assert client.get("/pods") == {}
+    assert pauses == sorted(pauses)
+    assert pauses[3] > 5 * pauses[0]
+    assert pauses[4] >= 9
 
 
 def test_only_reads_are_repeated_after_a_gateway_error(scripted):

@@ -231,6 +231,13 @@ def test_a_busy_partition_is_tried_again(api):
     assert len(api.allocated()) == 1
 
 
+def test_a_request_that_is_turned_away_with_429_is_repeated(api):
+    for _ in range(2):
+        api.refuse_next("allocate", 429, "slow down")
+    Shop(api).create()
+    assert (api.count("allocate"), len(api.allocated())) == (3, 1)
+
+
 def test_the_later_of_two_runs_gives_its_machine_back(api):
     api.next("allocate", lambda act: api.add_tenant(NAME, tags=OUR_TAGS) and act())
     Shop(api).create()

@@ -66,7 +66,12 @@ def test_no_secret_is_in_a_process_list(connect):
 def test_script_that_is_cut_off_does_not_start(host, connect, monkeypatch):
     shell = connect()
     send = session.Session._send
-    monkeypatch.setattr(session.Session, "_send", lambda self, blocks, end: send(self, [b"".join(blocks)[:-10]], end))
+
+    def cut_off(self, blocks, deadline):
+        send(self, [b"".join(blocks)[:-10]], deadline)
+        self._channel.shutdown_write()
+
+    monkeypatch.setattr(session.Session, "_send", cut_off)
     assert shell.run(Script("cut", "touch /opt/started\necho the end of the script"), timeout=60).status == 125
     assert not host.path("/opt/started").exists()
 
@@ -81,7 +86,19 @@ def test_limits_of_time_and_output_leave_the_shell_usable(connect, monkeypatch):
     with pytest.raises(MachinistError, match="NUL"):
         shell.run(Script("binary", "true", {"VALUE": "\0"}), timeout=60)
     result = shell.run(Script("noise", "head -c 5000000 /dev/zero >&2; echo end >&2"), timeout=60)
-    assert (len(result.errors), result.errors[-4:]) == (session.KEPT_ERROR_BYTES, "end\n")
+    assert session.KEPT_ERROR_BYTES - 100 < len(result.errors) <= session.KEPT_ERROR_BYTES
+    assert result.errors.endswith("end\n")
+
+
+def test_scripts_share_one_root_shell_and_nothing_else(host, connect):
+    shell = connect("asked", sudo_password=PASSWORD)
+    first = shell.run(Script("first", "LEFT=behind; cd /opt; trap 'echo no >&2' EXIT; printf $$; false"), timeout=60)
+    second = shell.run(Script("second", 'printf "$$ $PWD ${LEFT:-}"'), timeout=60)
+    assert (first.status, first.errors) == (1, "no\n")
+    assert vars(second) == vars(Result(0, f"{first.output} / ", ""))
+    host.drop_connections()
+    until(lambda: not shell._connection.alive, "the loss to be noticed")
+    assert output_of(shell, Script("third", "printf $$")) != first.output
 
 
 def test_more_scripts_at_once_than_sshd_allows_sessions(connect):
@@ -101,7 +118,7 @@ def test_peer_that_answers_pings_lives_and_a_silent_one_is_given_up(host, connec
     host.drop_connections(signal.SIGSTOP)
     with monkeypatch.context() as patch, pytest.raises(Unreachable, match="silent"):
         patch.setattr(wire, "DEAD_SECONDS", 0.5)
-        shell._spare.run("true", (), session.Deadline(60, "the test"))
+        shell._idle[0].run("true", session.Deadline(60, "the test"))
     host.drop_connections()
     assert output_of(shell, Script("again", "echo back")) == "back\n"
 

@@ -46,11 +46,14 @@ class Controller:
     def path(self, kind, name=""):
         return f"{GROUPS[kind]}/namespaces/{self.namespace}/{kind}/{name}".rstrip("/")
 
+    def list(self, kind):
+        return self.client.list(self.path(kind))
+
     def step(self):
         """Whether it changed anything."""
         self._changed = False
         # Owners are read last, so that nothing new is taken for an orphan.
-        world = {kind: {_name(item): item for item in self.client.list(self.path(kind))} for kind in reversed(GROUPS)}
+        world = {kind: {_name(item): item for item in self.list(kind)} for kind in reversed(GROUPS)}
         dependents = collections.defaultdict(list)
         for kind, items in world.items():
             for item in items.values():

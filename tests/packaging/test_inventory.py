@@ -86,6 +86,19 @@ def test_given_hosts_behind_a_jump_host_and_from_a_group(run, tmp_path):
         assert gate.logins() == inner.logins() == 1
 
 
+def test_the_playbook_adds_hosts_only_if_another_follows(run, cloud, tmp_path):
+    variables = {"machinist_cluster": cloud.declaration("shop", 1), "machinist_credentials": cloud.credentials()}
+    playbooks.write(tmp_path / "shop.yml", variables)
+    show = playbooks.local_play({"ansible.builtin.debug": {"msg": "Found {{ groups.machinist | join }}."}})
+    playbooks.write(tmp_path / "next.yml", [show])
+    playbooks.write(tmp_path / "both.yml", [{"ansible.builtin.import_playbook": "machinist.k8s.provision"}, show])
+    assert "Add the machines to the inventory" not in run(
+        "ansible-playbook", "machinist.k8s.provision", "-e", "@shop.yml", ANSIBLE_DISPLAY_SKIPPED_HOSTS=False
+    )
+    for given in (["machinist.k8s.provision", "next.yml"], ["both.yml"]):
+        assert "Found shop-work-0." in run("ansible-playbook", *given, "-e", "@shop.yml")
+
+
 def test_the_cache_serves_only_the_declaration_that_filled_it(run, cloud, tmp_path):
     variables = {"machinist_cluster": cloud.declaration("shop", 1), "machinist_credentials": cloud.credentials()}
     playbooks.write(tmp_path / "shop.yml", variables)

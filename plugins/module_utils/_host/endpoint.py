@@ -18,7 +18,8 @@ hosts=$(grep -v '# machinist$' /etc/hosts || true; cat {STATE}/hosts)
 _BODY = """
 chmod 755 /usr/local/sbin/machinist-hosts
 /usr/local/sbin/machinist-hosts
-case $changed_files in *kubelet.service.d*) systemctl daemon-reload ;; esac
+# A reload is slow, and kubeadm does one before it first starts the kubelet.
+if [[ $changed_files == *kubelet.service.d* ]] && [ -e /etc/kubernetes/kubelet.conf ]; then systemctl daemon-reload; fi
 """
 
 

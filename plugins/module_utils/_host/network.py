@@ -73,7 +73,9 @@ WantedBy=multi-user.target
 """
 
 _BODY = """
-systemctl enable machinist-network.service
+# What `systemctl enable` does, without its slow reload of all units.
+mkdir -p /etc/systemd/system/multi-user.target.wants
+ln -sf /etc/systemd/system/machinist-network.service /etc/systemd/system/multi-user.target.wants/
 systemctl restart --no-block machinist-network.service
 """
 

@@ -7,9 +7,6 @@ from .._model.sections import Packages
 from .._model.values import Version
 from .preparation import BASICS, IMPORT_IMAGES, PACKAGE_MANAGER, SERVICES, VERSIONS
 from .script import Script
-from .staging import packages_folder, stage_files
-
-__all__ = ["packages_folder", "packages_script", "stage_files"]
 
 _CONTAINERD_UNIT = """\
 [Unit]

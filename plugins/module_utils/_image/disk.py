@@ -89,11 +89,13 @@ def _finishing_boot(draft: Path, disk: Path, images: Path, console: Path, archit
         return str(path).replace(",", ",,")
 
     script = f"machinist_init={FINISH_PATH} machinist_efi={architecture.grub_efi_target}"
+    accelerator = hypervisor.accelerator("auto", architecture.name)
+    arguments = kernel_arguments(architecture) + hypervisor.kernel_tuning(accelerator)
     return [
-        *hypervisor.machine_arguments(architecture.name, hypervisor.accelerator("auto", architecture.name)),
+        *hypervisor.machine_arguments(architecture.name, accelerator),
         *("-smp", "2", "-m", "1536", "-no-reboot", "-nic", "none", "-device", "virtio-rng-pci"),
         *("-kernel", str(draft / "vmlinuz"), "-initrd", str(draft / "initrd")),
-        *("-append", f"{kernel_arguments(architecture)} mitigations=off norandmaps panic=-1 {script}"),
+        *("-append", f"{arguments} mitigations=off panic=-1 {script}"),
         *("-chardev", f"file,id=console,path={option(console)}", "-serial", "chardev:console"),
         *("-drive", f"file={option(disk)},format=raw,if=virtio,cache=unsafe"),
         *("-drive", f"file={option(images)},format=raw,if=virtio,readonly=on"),

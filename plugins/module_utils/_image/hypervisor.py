@@ -81,6 +81,16 @@ def machine_arguments(architecture: str, accelerator: str) -> list[str]:
     ]
 
 
+def kernel_tuning(accelerator: str) -> str:
+    """What to append to a guest's kernel arguments.
+
+    The emulator translates code anew for each address that it runs at. A wake-up there takes longer than Go's runtime
+    sleeps between two, so with fine timers an idle control plane does little else. And with several processors the
+    kernel would distrust the cycle counter, and read the time from an emulated device.
+    """
+    return " norandmaps highres=off tsc=reliable" if accelerator == "tcg" else ""
+
+
 def firmware_arguments(architecture: str) -> list[str]:
     """What a disk needs to start its own boot loader."""
     if architecture == "x86_64":

@@ -13,8 +13,9 @@ from typing import Any, Self
 from urllib.parse import quote, urlencode
 
 from .._errors import Denied, MachinistError, Unreachable
+from .._waiting import LOAD_SHEDDING_SECONDS, backing_off
 from .endpoint import Endpoint
-from .selectors import selector_query
+from .selectors import Labels, selector_query
 
 Json = dict[str, Any]
 
@@ -23,7 +24,6 @@ PAGE_SIZE = 500
 CONNECT_SECONDS = 30  # It covers the TLS handshake, which a busy server is slow to answer.
 REQUEST_SECONDS = 60
 READ_RETRY_PAUSES = (0.1, 0.4)
-LOAD_SHEDDING_SECONDS = 30
 GATEWAY_STATUSES = (502, 503, 504)
 
 
@@ -123,7 +123,7 @@ class KubeClient:
         self,
         path: str,
         *,
-        labels: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
         fields: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> Iterator[Json]:
@@ -142,7 +142,7 @@ class KubeClient:
             query = {**query, "continue": token}
 
     def list(
-        self, path: str, *, labels: Mapping[str, str] | None = None, fields: Mapping[str, str] | None = None
+        self, path: str, *, labels: Labels | None = None, fields: Mapping[str, str] | None = None
     ) -> Iterator[Json]:
         for page in self.pages(path, labels=labels, fields=fields):
             yield from page.get("items") or ()
@@ -178,7 +178,7 @@ class KubeClient:
         path: str,
         *,
         resource_version: str,
-        labels: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
         fields: Mapping[str, str] | None = None,
         timeout: float,
     ) -> Iterator[Json]:
@@ -231,7 +231,7 @@ class KubeClient:
         target = f"{path}?{urlencode(query, doseq=True)}" if query else path
         started = time.monotonic()
         pauses = iter(READ_RETRY_PAUSES if method == "GET" else ())
-        renew = self.endpoint.renew
+        renew, back_off = self.endpoint.renew, backing_off()
         while True:
             failure: MachinistError
             try:
@@ -251,7 +251,7 @@ class KubeClient:
                 # A quick failure may be one dead connection; after a slow one the caller decides.
                 pause = next(pauses, None) if elapsed < 1 else None
             else:
-                pause = _load_shedding_pause(failure, path)
+                pause = _load_shedding_pause(failure, path, back_off)
             if pause is None or elapsed + pause > min(timeout, LOAD_SHEDDING_SECONDS):
                 raise failure
             time.sleep(pause)
@@ -305,10 +305,10 @@ class KubeClient:
         return Unreachable(f"The Kubernetes API at {host} did not answer {method} {path}: {cause.rstrip('. ')}.")
 
 
-def _load_shedding_pause(failure: MachinistError, path: str) -> float | None:
+def _load_shedding_pause(failure: MachinistError, path: str, back_off: Iterator[float]) -> float | None:
     """An eviction's 429 is left to the drain, which has a pace and a deadline of its own."""
     if isinstance(failure, ApiError) and failure.status == 429 and not path.endswith("/eviction"):
-        return 1 if failure.retry_after is None else max(failure.retry_after, 0.1)
+        return (failure.retry_after or 0) + next(back_off)
     return None
 
 

@@ -29,6 +29,11 @@ class Member:
         return self.healthy and not self.learner
 
 
+def find_member(members: Sequence[Member], name: str, *addresses: str) -> Member | None:
+    """One that has never started is known by its address."""
+    return next((m for m in members if m.label == name or (not m.name and m.address and m.address in addresses)), None)
+
+
 def check_removal(members: Sequence[Member], leaving: Member) -> None:
     """The healthy members that stay must be a quorum of the smaller set."""
     if leaving.learner:

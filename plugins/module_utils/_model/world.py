@@ -10,7 +10,7 @@ from typing import Any
 
 from .machine import Drift, Machine, State
 from .node import Activity, Node
-from .quorum import Member
+from .quorum import Member, find_member
 from .spec import MachineSpec
 from .values import Version
 
@@ -104,8 +104,8 @@ class World:
 
     def member_of(self, name: str) -> Member | None:
         found, node = self.machines.get(name), self.nodes.get(name)
-        addresses = {found.machine.internal_ip if found else "", node.address if node else ""} - {""}
-        return next((m for m in self.members or () if m.name == name or (not m.name and m.address in addresses)), None)
+        addresses = (found.machine.internal_ip if found else "", node.address if node else "")
+        return find_member(self.members or (), name, *addresses)
 
     def is_stale(self, node: Node) -> bool:
         """Its machine has started anew with a blank disk, or is a namesake of the one that joined."""

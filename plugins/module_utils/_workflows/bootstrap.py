@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from .._errors import MachinistError, Refused
-from .._kube.cordon import uncordon
 from .._model.node import Activity
 from .._model.phases import Phase, Reason
 from .._model.plan import Action, Plan, columns, some
@@ -15,6 +14,7 @@ from .._model.world import Api, World
 from .._outcome import Outcome, Task
 from .batch import for_each
 from .cluster_setup import configure_cluster
+from .draining import lift_cordon
 from .invitations import revoke_tokens
 from .joining import Timings, join
 from .node_records import with_conditions, write_record
@@ -55,7 +55,7 @@ def _act(session: Session, world: World, plan: Plan) -> Timings:
     if plan.of(Action.CONFIGURE_CLUSTER):
         configure_cluster(session, world)
     for name in plan.names(Action.TIDY):
-        lift_cordon(session, world, name)
+        lift_cordon(session, world.nodes[name])
     for name in plan.names(Action.LABEL):
         _relabel(session, world, name)
     timings: Timings = {}
@@ -75,14 +75,6 @@ def _act(session: Session, world: World, plan: Plan) -> Timings:
     if failure:
         raise failure
     return timings
-
-
-def lift_cordon(session: Session, world: World, name: str) -> None:
-    purpose = world.nodes[name].cordon
-    session.begin(name, "lifting an earlier run's cordon")
-    session.access.ask(
-        "the uncordon", lambda client: uncordon(client, name, only_ours=True, purpose=purpose), subject=name
-    )
 
 
 def _relabel(session: Session, world: World, name: str) -> None:

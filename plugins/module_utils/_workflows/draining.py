@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._kube.cordon import uncordon
 from .._kube.drain import DrainOptions, drain
 from .._kube.nodes import set_activity
-from .._model.node import Activity
+from .._model.node import Activity, Node
 from .session import Session
 
 
@@ -28,7 +28,12 @@ def drain_node(session: Session, name: str, purpose: Activity, options: DrainOpt
     )
 
 
-def undo_cordon(session: Session, name: str, purpose: Activity) -> None:
+def lift_cordon(session: Session, node: Node) -> None:
+    session.begin(node.name, "lifting an earlier run's cordon")
+    undo_cordon(session, node.name, node.cordon)
+
+
+def undo_cordon(session: Session, name: str, purpose: str | None) -> None:
     session.access.ask(
         "the uncordon", lambda client: uncordon(client, name, only_ours=True, purpose=purpose), subject=name
     )

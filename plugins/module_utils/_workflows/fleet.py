@@ -19,6 +19,7 @@ from .._model.declared import Declared
 from .._model.digest import digest
 from .._model.fields import Section
 from .._model.machine import Drift, Machine, Marks, State
+from .._model.naming import number_of
 from .._model.node import Node
 from .._model.sections import Ssh
 from .._model.spec import Bootstrap, Host, Inherited, MachineSpec, PoolSpec, Role
@@ -144,8 +145,8 @@ class Fleet:
                 self._sort(machine, found.spec.pool, listing, found.spec)
 
     def current(self, names: Collection[str], *, known: Mapping[str, Found]) -> dict[str, Found]:
-        """Those of these machines that exist, from one listing. What is `known` of their marks is not read again."""
-        listing = self.list_machines()
+        """Those of these machines that exist. What is `known` of their marks is not read again."""
+        listing = self._look_up(*names) if len(names) == 1 else self.list_machines()
         listing.machines = {name: found for name, found in listing.machines.items() if name in names}
         for name, found in listing.machines.items():
             if not found.machine.confirmed and name in known and known[name].machine.confirmed:
@@ -161,6 +162,13 @@ class Fleet:
         if machine and not machine.confirmed and found.machine.confirmed:
             return _with_marks(found, machine)
         return dataclasses.replace(found, machine=machine) if machine and machine.marks else None
+
+    def require_viable(self, found: Found) -> Found:
+        """As `refresh`, for a wait that is in vain once the machine is gone or terminal."""
+        now = self.refresh(found)
+        if now is None or now.machine.terminal:
+            raise MachinistError(f"{found.name} {f'will not run: {now.machine.reason}' if now else 'is gone.'}")
+        return now
 
     def confirm(self, found: Found) -> Found | None:
         """Read its marks afresh, before it is destroyed or switched. None if it is gone."""
@@ -212,9 +220,7 @@ class Fleet:
         """Wait until the machine is up and lets us in."""
 
         def attempt() -> tuple[Found, Shell] | NotYet:
-            now = self.refresh(found)
-            if now is None or now.machine.terminal:
-                raise MachinistError(f"{found.name} {f'will not run: {now.machine.reason}' if now else 'is gone.'}")
+            now = self.require_viable(found)
             try:
                 return now, self.connect(now, node, pin=True)
             except Denied as error:
@@ -231,6 +237,16 @@ class Fleet:
         return not found.spec.host and (
             created is None or time.time() - created < self.timeout("boot", found.spec.pool)
         )
+
+    def _look_up(self, name: str) -> Listing:
+        """A listing that has at least this machine, if it exists. The usual case needs no list of all the others."""
+        pool = next((p for p in self._cluster.pools if name == self._cluster.machine_name(p, number_of(name))), None)
+        machine = self.backend(pool).find(name) if pool else None
+        if pool is None or machine is None:
+            return self.list_machines()
+        listing = Listing()
+        self._sort(machine, pool, listing)
+        return listing
 
     def _inspect(self, found: Found) -> Machine | None:
         return self.backend(found.spec.pool).inspect(found.spec, found.machine)

@@ -229,12 +229,6 @@ class _Joining:
     def _adopt(self, found: Found) -> None:
         """A machine that joins from its user data is only waited for."""
         session, pool, started = self.session, found.spec.pool, time.monotonic()
-
-        def guard() -> None:
-            now = session.fleet.refresh(found)
-            if now is None or now.machine.terminal:
-                raise MachinistError(f"{found.name} {f'will not run: {now.machine.reason}' if now else 'is gone.'}")
-
         try:
             timeout = session.fleet.timeout("boot", pool) + session.fleet.timeout("phase", pool)
             node = await_node(
@@ -243,7 +237,7 @@ class _Joining:
                 "the join from user data",
                 lambda node: node.cluster == session.cluster.name,
                 timeout=timeout,
-                guard=guard,
+                guard=lambda: session.fleet.require_viable(found),
             )
             found = session.fleet.refresh(found) or found
             done = {str(Phase.KUBEADM): Condition(digest=session.declared.digest_of(Phase.KUBEADM, pool))}

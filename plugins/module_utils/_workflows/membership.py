@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from .._errors import Refused, TimedOut
-from .._model.quorum import Member, check_all_serve, check_removal
+from .._model.quorum import Member, check_all_serve, check_removal, find_member
 from .._waiting import NotYet
 from .session import Session
 
@@ -35,13 +35,6 @@ def require(session: Session, rule: Callable[[Sequence[Member]], None]) -> None:
 
 def require_all_serve(session: Session, purpose: str) -> None:
     require(session, lambda members: check_all_serve(members, purpose))
-
-
-def find_member(members: Sequence[Member], name: str, address: str) -> Member | None:
-    return next(
-        (m for m in members if m.name == name or m.label == name or (not m.name and address and m.address == address)),
-        None,
-    )
 
 
 def require_removable(session: Session, name: str, address: str) -> None:

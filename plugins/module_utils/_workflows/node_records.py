@@ -58,7 +58,7 @@ def await_node(
     holds: Callable[[Node], bool],
     *,
     timeout: float | None = None,
-    guard: Callable[[], None] | None = None,
+    guard: Callable[[], object] | None = None,
 ) -> Node:
     """`guard` may end the wait early by raising."""
 

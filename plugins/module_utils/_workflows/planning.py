@@ -32,7 +32,8 @@ def cluster_plan(task: Task, clients: Clients | None = None) -> Outcome:
         if begins and not plan.partial:
             plan.require_approval(params.get("confirm"))
             session.keeps_lease = bool(plan.steps)
-        stays = params.get("begin") and (task.check_mode or not (plan.steps or plan.partial))
+        stays = task.check_mode or not (plan.steps or plan.partial)
+        lists_hosts = params.get("begin") and params.get("inventory", True) and stays
         return outcome_of(
             plan.steps,
             warnings=plan.warnings,
@@ -43,7 +44,7 @@ def cluster_plan(task: Task, clients: Clients | None = None) -> Outcome:
             partial=plan.partial,
             name=session.cluster.name,
             run_id=session.run_id,
-            inventory=inventory_of(session, world.machines, world.nodes) if stays else None,
+            inventory=inventory_of(session, world.machines, world.nodes) if lists_hosts else None,
             tasks={**_tasks(session, world, plan), "kubeconfig": stale_kubeconfig},
         )
 

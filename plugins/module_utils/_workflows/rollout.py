@@ -18,8 +18,8 @@ from .._model.values import Version
 from .._model.world import Api, World
 from .._outcome import Outcome, Task
 from .batch import for_each
-from .bootstrap import lift_cordon
 from .cluster_setup import configure_cluster
+from .draining import lift_cordon
 from .invitations import revoke_tokens
 from .joining import join
 from .kubeconfig import may_outdate_kubeconfig
@@ -192,7 +192,7 @@ class _Rollout:
             configure_cluster(session, self.world)
             self._look()
         for name in self.plan.names(Action.TIDY):
-            lift_cordon(session, self.world, name)
+            lift_cordon(session, self.world.nodes[name])
         if self.world.tokens:
             revoke_tokens(session, self.world)
 

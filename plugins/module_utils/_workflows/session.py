@@ -8,11 +8,13 @@ import os
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from .._backends.registry import REGISTRY, Registry
 from .._errors import Denied, InvalidInput, MachinistError, Unreachable
 from .._host.etcd import Etcd
+from .._host.reuse import ReusingDialer
 from .._host.shell import Dialer
 from .._host.ssh.dialer import SshDialer
 from .._kube import nodes as kube_nodes
@@ -25,6 +27,7 @@ from .._model.fields import Text, nearest
 from .._model.machine import CLUSTER_LABEL, POOL_LABEL
 from .._model.naming import number_of
 from .._model.node import Node
+from .._model.quorum import Member
 from .._model.spec import Bootstrap
 from .._model.world import Api, Found, World
 from .._outcome import Task
@@ -59,7 +62,7 @@ class Session:
         self.writes = writes and not task.check_mode
         self.keeps_lease = bool(task.params.get("run_id"))
         self.changed = False
-        self._dialer = clients.dialer()
+        self._dialer = ReusingDialer(clients.dialer(), self.cluster.limits.parallel)
         self.fleet = Fleet(self.declared, self.credentials, self.progress, clients.registry, self._dialer)
         self.access = Access(self.cluster, self.credentials, self.fleet, clients.connect, self.progress)
         self.lease = Lease(lambda: self.access.client, self.cluster.name, self.run_id)
@@ -182,6 +185,26 @@ class Session:
         return self.access.locate(list(listing.machines.values()), self.run_id, settle)
 
     def _with_cluster(self, world: World, listing: Listing) -> World:
+        client, name, own = self.access.client, self.cluster.name, not self.cluster.join
+        with ThreadPoolExecutor(2) as pool:
+            members = pool.submit(self._members, listing) if own else None
+            small = pool.submit(lambda: (read_facts(client, own=own), list_tokens(client, name)))
+            nodes, others = self._nodes(listing)
+        facts, tokens = small.result()
+        if self.cluster.join and self.cluster.api_endpoint:
+            facts = dataclasses.replace(facts, endpoint=self.cluster.api_endpoint)
+        world = dataclasses.replace(world, nodes=nodes, other_nodes=others, facts=facts, tokens=tokens)
+        return dataclasses.replace(world, members=members.result()) if members else world
+
+    def _members(self, listing: Listing) -> Sequence[Member] | None:
+        try:
+            return self.etcd().members()
+        except Unreachable as error:
+            listing.unlisted.append(f"etcd's members were not compared with the machines. {error}")
+            return None
+
+    def _nodes(self, listing: Listing) -> tuple[dict[str, Node], dict[str, Node]]:
+        """Ours and the others. Machines that only a Node knows of are added to `listing`."""
         client, name = self.access.client, self.cluster.name
         nodes: dict[str, Node] = {}
         others: dict[str, Node] = {}
@@ -197,17 +220,7 @@ class Session:
         self.fleet.list_undeclared({node.record.backend for node in nodes.values() if node.record}, listing)
         for node in nodes.values():
             self.fleet.add_departed_host(node, listing)
-        members = None
-        if not self.cluster.join:
-            try:
-                members = self.etcd().members()
-            except Unreachable as error:
-                listing.unlisted.append(f"etcd's members were not compared with the machines. {error}")
-        facts = read_facts(client, own=not self.cluster.join)
-        if self.cluster.join and self.cluster.api_endpoint:
-            facts = dataclasses.replace(facts, endpoint=self.cluster.api_endpoint)
-        tokens = list_tokens(client, name)
-        return dataclasses.replace(world, nodes=nodes, other_nodes=others, members=members, facts=facts, tokens=tokens)
+        return nodes, others
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@
     - name: Plan
       machinist.k8s.cluster_plan:
         begin: true
+        inventory: "{{ __machinist_play_may_follow }}"
         confirm: "{{ machinist_confirm }}"
         forget: "{{ machinist_forget }}"
       register: machinist_plan
@@ -35,9 +36,9 @@
     - name: List the machines as they are now
       machinist.k8s.machine_inventory: {}
       register: __machinist_listed
-      when: machinist_add_hosts | bool and machinist_plan.inventory is none
+      when: __machinist_adds_hosts and machinist_plan.inventory is none
 
     - name: Add the machines to the inventory
       machinist.k8s.add_machines:
         hosts: "{{ (machinist_plan.inventory or __machinist_listed).hosts }}"
-      when: machinist_add_hosts | bool
+      when: __machinist_adds_hosts

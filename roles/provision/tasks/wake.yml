@@ -9,6 +9,7 @@
   machinist.k8s.cluster_plan:
     begin: true
     wait: true
+    inventory: "{{ __machinist_play_may_follow }}"
     confirm: "{{ machinist_confirm }}"
     forget: "{{ machinist_forget }}"
     run_id: "{{ machinist_plan.run_id }}"

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import Denied, InvalidInput, MachinistError, Unreachable
-from ..._kube.client import FIELD_MANAGER, PAGE_SIZE, ApiError, Json, KubeClient, segment
+from ..._kube.client import FIELD_MANAGER, ApiError, Json, KubeClient, segment
 from ..._kube.credentials import SERVICE_ACCOUNT, connect
+from ..._kube.selectors import Labels
 
 VMS = "virtualmachines"
 VMIS = "virtualmachineinstances"
@@ -47,16 +48,9 @@ class Namespace:
         with self._explained():
             return self.client.get(self.path(kind, name))
 
-    def list(self, kind: str, selector: str = "") -> Iterator[Json]:
-        """Holds one page at a time. `selector` may be set-based, and must be made of valid labels."""
-        query = {"limit": PAGE_SIZE, **({"labelSelector": selector} if selector else {})}
-        while True:
-            with self._explained():
-                page = self.client.request("GET", self.path(kind), query=query)
-            query["continue"] = page["metadata"].get("continue")
-            yield from page.pop("items", None) or ()
-            if not query["continue"]:
-                return
+    def list(self, kind: str, labels: Labels | None = None) -> Iterator[Json]:
+        with self._explained():
+            yield from self.client.list(self.path(kind), labels=labels)
 
     def ensure(self, kind: str, body: Json) -> Json:
         """Create it, or give the object that has its name. That also makes it safe to repeat after a lost reply."""

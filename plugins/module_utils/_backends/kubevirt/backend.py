@@ -190,9 +190,9 @@ class KubeVirtBackend(Backend[KubeVirtSettings]):
 
     def _leftovers(self) -> Iterator[tuple[str, Json]]:
         """A Secret outlives its VM if somebody deleted that without its dependents."""
-        ours = f"{CLUSTER_LABEL}={self._cluster}"
+        ours = {CLUSTER_LABEL: self._cluster, MACHINE_LABEL: None}
         # Secrets first: one that is made meanwhile has its VM in the later listing.
-        found = [secret["metadata"] for secret in self._namespace.list(SECRETS, f"{ours},{MACHINE_LABEL}")]
+        found = [secret["metadata"] for secret in self._namespace.list(SECRETS, ours)]
         vms = {vm["metadata"]["uid"] for vm in self._namespace.list(VMS)} if found else set()
         for metadata in found:
             if not any(owner["uid"] in vms for owner in metadata.get("ownerReferences") or ()):

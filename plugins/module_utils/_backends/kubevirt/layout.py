@@ -20,7 +20,7 @@ Spec = Mapping[str, Any]
 
 def dig(value: Any, *keys: str) -> Any:
     for key in keys:
-        value = value.get(key) if isinstance(value, Mapping) else None
+        value = value.get(key) if isinstance(value, dict) else None
     return value
 
 

@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from ..._kube.client import Json
@@ -34,9 +34,14 @@ class Survey:
             for item in self._namespace.list(kind):
                 metadata = item["metadata"]
                 if metadata["name"].startswith(f"{self._cluster}-") or self._is_labelled(metadata):
+                    metadata.pop("managedFields", None)  # Half of a VM's size, and all are held at once.
                     yield item
 
-        return self._joined(concerning_us(VMIS), concerning_us(VMS))
+        # Side by side, as the server takes longer over a page than we do.
+        with ThreadPoolExecutor(1) as pool:
+            vms = pool.submit(list, concerning_us(VMS))
+            instances = _instances(concerning_us(VMIS))
+        return self._joined(instances, vms.result())
 
     def one(self, name: str) -> Machine | None:
         return self._rounds.ask(name)
@@ -51,17 +56,17 @@ class Survey:
         found: dict[str, Machine] = {}
         labels = sorted(name for name in names if re.fullmatch(DNS_LABEL.pattern, name)) if len(names) > 1 else []
         for start in range(0, len(labels), NAMES_PER_SELECTOR):
-            selector = f"{MACHINE_LABEL} in ({','.join(labels[start : start + NAMES_PER_SELECTOR])})"
-            listed = self._joined(self._namespace.list(VMIS, selector), self._namespace.list(VMS, selector))
+            selector = {MACHINE_LABEL: labels[start : start + NAMES_PER_SELECTOR]}
+            listed = self._joined(_instances(self._namespace.list(VMIS, selector)), self._namespace.list(VMS, selector))
             found |= {machine.name: machine for machine in listed}
         # What a selector does not show may still be a stranger's.
         for name in (name for name in names if name and name not in found):
             vmi, vm = self._namespace.get(VMIS, name), self._namespace.get(VMS, name)
-            found |= {machine.name: machine for machine in self._joined(filter(None, [vmi]), filter(None, [vm]))}
+            listed = self._joined(_instances(filter(None, [vmi])), filter(None, [vm]))
+            found |= {machine.name: machine for machine in listed}
         return found
 
-    def _joined(self, vmis: Iterable[Json], vms: Iterable[Json]) -> list[Machine]:
-        instances = {vmi["metadata"]["name"]: Instance.read(vmi) for vmi in vmis}
+    def _joined(self, instances: dict[str, Instance], vms: Iterable[Json]) -> list[Machine]:
         machines = [read_machine(vm, instances.pop(vm["metadata"]["name"], None), self._cluster) for vm in vms]
         # A new VM would adopt an ownerless VMI of its name.
         reason = f"a VirtualMachineInstance without a VM has this name in namespace {self._namespace.name}"
@@ -75,7 +80,7 @@ class Survey:
         if not missing:
             return machines
         secrets = (
-            self._namespace.list(SECRETS, f"{CLUSTER_LABEL}={self._cluster}")
+            self._namespace.list(SECRETS, {CLUSTER_LABEL: self._cluster})
             if len(missing) > 1
             else filter(None, [self._namespace.get(SECRETS, *missing)])
         )
@@ -88,6 +93,10 @@ class Survey:
             else machine
             for machine in machines
         ]
+
+
+def _instances(vmis: Iterable[Json]) -> dict[str, Instance]:
+    return {vmi["metadata"]["name"]: Instance.read(vmi) for vmi in vmis}
 
 
 class _Rounds:

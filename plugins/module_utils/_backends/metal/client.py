@@ -6,6 +6,7 @@ import json
 import re
 import ssl
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from ..._errors import Denied, InvalidInput, MachinistError, Unreachable, require_library
 from ..._model.credentials import Credentials
+from ..._waiting import LOAD_SHEDDING_SECONDS, backing_off
 from .settings import MetalSettings
 
 CONNECT_SECONDS = 10
@@ -22,6 +24,10 @@ Record = Mapping[str, Any]
 
 class ReplyLost(Unreachable):
     """The request may have arrived, so metal-api may have acted or may still act."""
+
+
+class Overloaded(Unreachable):
+    """metal-api, or its gateway, turned the request away without acting on it."""
 
 
 class Rejected(MachinistError):
@@ -38,7 +44,7 @@ class Rejected(MachinistError):
 
 
 class MetalClient:
-    """Thread-safe. It sends each request once: whether a repeat is safe is for the caller to find out."""
+    """Thread-safe. It repeats a request only after 429: whether else that is safe is for the caller to find out."""
 
     def __init__(self, settings: MetalSettings, credentials: Credentials) -> None:
         self._settings = settings
@@ -83,6 +89,16 @@ class MetalClient:
         self._call(f"send power {command} to machine {hardware_id}", f"machine_{command}", hardware_id, {})
 
     def _call(self, action: str, method: str, *arguments: Any) -> Any:
+        deadline, pauses = time.monotonic() + LOAD_SHEDDING_SECONDS, backing_off()
+        while True:
+            try:
+                return self._send(action, method, *arguments)
+            except Overloaded:
+                if time.monotonic() + (pause := next(pauses)) > deadline:
+                    raise
+                time.sleep(pause)
+
+    def _send(self, action: str, method: str, *arguments: Any) -> Any:
         send = getattr(self._api(), method)
         from metal_python.rest import ApiException
         from urllib3 import exceptions
@@ -125,7 +141,9 @@ class MetalClient:
             return Denied(
                 f"metal-api at {url} denied the request to {action}: {text or status}.", hint=self._hint(text)
             )
-        if status >= 500 or status in (408, 429):
+        if status == 429:
+            return Overloaded(f"metal-api at {url} is too busy to {action}: HTTP 429 {text}".strip() + ".")
+        if status >= 500 or status == 408:
             return ReplyLost(f"metal-api at {url} failed to {action}: HTTP {status} {text}".strip() + ".")
         if not text:
             return InvalidInput("metal.url", f"{url} answers HTTP {status}.", hint="Check its scheme and path prefix.")

@@ -12,16 +12,13 @@ from ipaddress import IPv4Interface
 from pathlib import Path
 
 from ..._errors import MachinistError, TimedOut
-from ..._image.hypervisor import firmware_arguments, machine_arguments
+from ..._image.hypervisor import firmware_arguments, kernel_tuning, machine_arguments
 from ..._model.values import MIB
 from ..._progress import Progress
 from ..._waiting import NotYet, wait_for
 from .store import Record
 
 FORWARD_ADDRESS = "10.0.2.15"
-# The emulator translates code anew for each address that it runs at. And a wake-up there takes longer than Go's
-# runtime sleeps between two, so with fine timers an idle control plane does little else.
-FOR_EMULATION = " norandmaps highres=off"
 
 
 def mac_addresses(address: str) -> tuple[str, str]:
@@ -50,7 +47,7 @@ def command_line(folder: Path, record: Record, accelerator: str, switch: Path, m
     forwards = "".join(f",hostfwd=tcp:127.0.0.1:{own}-{FORWARD_ADDRESS}:{its}" for own, its in ports.items() if own)
     boot = firmware_arguments(record.architecture)
     if record.kernel_arguments:
-        arguments = record.kernel_arguments + (FOR_EMULATION if accelerator == "tcg" else "")
+        arguments = record.kernel_arguments + kernel_tuning(accelerator)
         boot = ["-kernel", str(folder / "kernel"), "-initrd", str(folder / "initrd"), "-append", arguments]
     return [
         *machine_arguments(record.architecture, accelerator),

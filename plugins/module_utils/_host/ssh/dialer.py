@@ -10,6 +10,7 @@ from ..shell import Login, Shell
 
 if TYPE_CHECKING:
     from .network import Network
+    from .remote_shell import RemoteShell
 
 
 class SshDialer:
@@ -18,7 +19,7 @@ class SshDialer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._network: Network | None = None
-        self._shells: list[Shell] = []
+        self._shells: list[RemoteShell] = []
 
     def connect(self, login: Login) -> Shell:
         with self._lock:
@@ -28,7 +29,8 @@ class SshDialer:
 
             network = self._network = self._network or Network()
         shell = RemoteShell(network, login)
-        self._shells.append(shell)
+        with self._lock:
+            self._shells = [*(other for other in self._shells if not other.closed), shell]
         return shell
 
     def close(self) -> None:

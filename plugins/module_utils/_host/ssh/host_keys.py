@@ -8,8 +8,8 @@ import hashlib
 import hmac
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from ..._errors import InvalidInput, Refused
@@ -17,6 +17,7 @@ from ..shell import Login
 from .endpoint import Endpoint
 
 _FIELD = "ssh.known_hosts_file"
+_Entry = tuple[str, str, str]  # marker, names, key
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class KnownHosts:
         self._without_port: list[str] = []  # OpenSSH accepts these too, on a port that has no entry.
         self._revoked: list[str] = []
         for file in (*self._endpoint.known_hosts_files, *self._endpoint.global_known_hosts_files):
-            for marker, names, key in _entries(file):
+            for marker, names, key in _candidates(file, self._name, self._endpoint.host):
                 if marker == "@revoked" and matches(names, self._name):
                     self._revoked.append(key)
                 elif not marker and matches(names, self._name):
@@ -137,14 +138,24 @@ def _fits(pattern: str, name: str) -> bool:
     return re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name) is not None
 
 
-def _entries(file: str) -> Iterator[tuple[str, str, str]]:
+def _candidates(file: str, *names: str) -> list[_Entry]:
+    """The entries that may cover one of `names`."""
     try:
-        text = Path(file).read_text(encoding="utf-8", errors="replace")
+        index = _index(Path(file).read_bytes())
     except FileNotFoundError:
-        return
+        return []
     except OSError as error:
         raise InvalidInput(_FIELD, f"{file} cannot be read: {error.strerror}.") from None
-    for words in map(str.split, text.splitlines()):
+    return [entry for name in dict.fromkeys(("", *map(str.lower, names))) for entry in index.get(name, ())]
+
+
+@lru_cache(maxsize=4)
+def _index(content: bytes) -> dict[str, list[_Entry]]:
+    """By name, so that a login does not take longer with each other host. Hashes and patterns are under ""."""
+    index: dict[str, list[_Entry]] = {}
+    for words in map(str.split, content.decode(errors="replace").splitlines()):
         marker = words.pop(0) if words and words[0].startswith("@") else ""
         if len(words) >= 3 and not words[0].startswith("#"):
-            yield marker, words[0], f"{words[1]} {words[2]}"
+            for name in [""] if re.search(r"[|*?]", words[0]) else set(words[0].lower().split(",")):
+                index.setdefault(name, []).append((marker, words[0], f"{words[1]} {words[2]}"))
+    return index

@@ -39,8 +39,8 @@ class RemoteShell:
         self._connection = network.connect(login, self._endpoint)
         self._login = replace(login, host_key=self._connection.host_key)
         try:
-            # Proves that we can become root, and then serves the first script, so that the proof costs nothing.
-            self._spare: Session | None = Session(self._connection, self._sudo_password, Deadline(SUDO_SECONDS, "sudo"))
+            # Proves that we can become root, and then serves the scripts, so that the proof costs nothing.
+            self._idle = [Session(self._connection, self._sudo_password, Deadline(SUDO_SECONDS, "sudo"))]
         except BaseException as error:
             self._connection.close()
             if isinstance(error, TimedOut):
@@ -51,8 +51,12 @@ class RemoteShell:
     def host_key(self) -> str:
         return self._connection.host_key
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def run(self, script: Script, *, timeout: float) -> Result:
-        return self._execute(script, (), timeout)
+        return self._execute(script, None, timeout)
 
     def upload(self, files: Sequence[tuple[Path, str]], *, timeout: float) -> None:
         if files:
@@ -80,7 +84,7 @@ class RemoteShell:
             self._forwards.popitem()[1].close()
         self._connection.close()
 
-    def _execute(self, script: Script, data: Iterable[bytes], timeout: float) -> Result:
+    def _execute(self, script: Script, data: Iterable[bytes] | None, timeout: float) -> Result:
         program = jobs.program(script)
         if "\0" in program:
             raise MachinistError(f"{script.name} for {self._login.name} holds a NUL character, which bash cannot take.")
@@ -89,10 +93,13 @@ class RemoteShell:
             pass
         try:
             with self._lock:
-                session, self._spare = self._spare, None
+                session = self._idle.pop() if self._idle else None
             if session is None or not session.usable:
                 session = Session(self._connected(), self._sudo_password, deadline)
-            return session.run(program, data, deadline)
+            result = session.run(program, deadline) if data is None else session.feed(program, data, deadline)
+            if session.usable:
+                self._idle.append(session)
+            return result
         finally:
             self._slots.release()
 

@@ -1,7 +1,9 @@
-"""A root bash in one exec channel, which runs one program."""
+"""A root bash in one exec channel, which runs one program after another."""
 
 from __future__ import annotations
 
+import re
+import secrets
 import threading
 import time
 from collections.abc import Iterable
@@ -20,12 +22,15 @@ PACKET_BYTES = 32768 - 64  # The most that paramiko puts in one packet for OpenS
 
 _PROMPT = "machinist-wants-the-sudo-password"
 _READY = b"machinist-is-root\n"
-# Says that it is root, then runs a program of announced length only if all of it has come. What follows the program
-# stays on standard input. sudo may quote this text in an error, so it does not hold _READY in one piece.
+# Says that it is root, then runs each program of announced length only if all of it has come. After one that is
+# announced with a mark, both streams get that mark. One without is the last, and has what follows on standard input.
+# sudo may quote this text in an error, so it does not hold _READY in one piece.
 # Both texts pass through any login shell: one line, with no single quote, backslash or exclamation mark.
 _LOADER = (
     'cd /; LC_ALL=C; _m=machinist; echo "$_m-is-root"; echo "$_m-is-root" >&2; '
-    'read -r _m && _program=$(head -c "$_m") && [ "${#_program}" = "$_m" ] || exit 125; (eval "$_program"); exit $?'
+    'while read -r _m _mark && _program=$(head -c "$_m") && [ "${#_program}" = "$_m" ]; do '
+    'if [ -z "$_mark" ]; then (eval "$_program"); exit $?; fi; '
+    '(eval "$_program") </dev/null; echo "$_mark $?"; echo "$_mark" >&2; done; exit 125'
 )
 _AS_ROOT = '[ "$(id -u)" = 0 ] && exec bash --norc -c "$0"; exec sudo -H "$@" -- bash --norc -c "$0"'
 
@@ -64,11 +69,25 @@ class Session:
     def usable(self) -> bool:
         return self._connection.alive and not self._channel.closed and not self._channel.eof_received
 
-    def run(self, program: str, data: Iterable[bytes], deadline: Deadline) -> Result:
-        """`data` is the program's standard input."""
-        text = f"{program}\n#".encode(errors="surrogateescape")  # The loader would lose a final newline.
+    def run(self, program: str, deadline: Deadline) -> Result:
+        """In one round trip. The session stays usable if the program's end was seen."""
+        mark = secrets.token_hex(16).encode()
         try:
-            self._send(chain([b"%d\n%b" % (len(text), text)], data), deadline)
+            self._send([_announced(program, mark)], deadline)
+            while not (mark + b"\n" in self._errors and (end := self._status_after(mark))):
+                if not self._receive(deadline):
+                    return Result(self._status(deadline), _text(self._output), _text(self._errors))
+        except BaseException:
+            self.close()
+            raise
+        output, errors = self._output.rpartition(mark)[0], self._errors.rpartition(mark)[0]
+        self._output, self._errors = bytearray(), bytearray()
+        return Result(int(end[1]), _text(output), _text(errors))
+
+    def feed(self, program: str, data: Iterable[bytes], deadline: Deadline) -> Result:
+        """`data` is the program's standard input. That ends the session."""
+        try:
+            self._send(chain([_announced(program, b"")], data), deadline)
             with suppress(*LOST):
                 self._channel.shutdown_write()
             while self._receive(deadline):
@@ -80,6 +99,10 @@ class Session:
     def close(self) -> None:
         with suppress(*LOST):
             self._channel.close()
+
+    def _status_after(self, mark: bytes) -> re.Match[bytes] | None:
+        start = self._output.rfind(mark)
+        return re.match(rb"\w+ (\d+)\n", bytes(self._output[start:])) if start >= 0 else None
 
     def _start(self, command: str, deadline: Deadline) -> Channel:
         """sshd refuses a session while it has MaxSessions open, and is late to see that one has closed."""
@@ -162,6 +185,11 @@ class Session:
         if self._channel.exit_status < 0 or not self._channel.eof_received:
             raise self._connection.lost()
         return self._channel.exit_status
+
+
+def _announced(program: str, mark: bytes) -> bytes:
+    text = f"{program}\n#".encode(errors="surrogateescape")  # The loader would lose a final newline.
+    return b"%d %b\n%b" % (len(text), mark, text)
 
 
 def _text(data: bytearray) -> str:
