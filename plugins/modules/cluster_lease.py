@@ -43,7 +43,7 @@ run_id:
 
 from ..module_utils._module import run
 from ..module_utils._options import CLUSTER, RUN_ID, Options
-from ..module_utils._workflows.planning import cluster_lease
+from ..module_utils._workflows.lease import cluster_lease
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -91,8 +91,8 @@ picked:
   type: dict
 """
 
-from ..module_utils._host.setup_scripts import describe_setup_file
 from ..module_utils._module import run
+from ..module_utils._workflows.setup_info import describe_setup_file
 
 OPTIONS = {
     "path": {"type": "path", "required": True},

@@ -146,7 +146,7 @@ node_dead:
 
 from dataclasses import fields
 
-from ..module_utils._kube.drain import DrainOptions
+from ..module_utils._kube.drain.model import DrainOptions
 from ..module_utils._kube_auth import KUBE_AUTH_OPTIONS, connect_with_options
 from ..module_utils._module import Task, run
 from ..module_utils._outcome import Outcome

@@ -94,8 +94,8 @@ images:
       type: str
 """
 
-from ..module_utils._image.request import build_requested
 from ..module_utils._module import run
+from ..module_utils._workflows.node_image import build_requested
 
 OPTIONS = {
     "kubernetes_version": {"type": "raw"},

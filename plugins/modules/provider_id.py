@@ -33,7 +33,7 @@ provider_ids:
 
 from ..module_utils._module import run
 from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
-from ..module_utils._workflows.info import provider_id
+from ..module_utils._workflows.provider_id import provider_id
 
 OPTIONS: Options = {
     **CLUSTER,

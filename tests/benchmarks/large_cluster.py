@@ -8,11 +8,16 @@ Each pool has a real API server of its own; see tests/lab/crowd.py. It needs roo
 import argparse
 import contextlib
 import statistics
+import tarfile
 import tempfile
 from functools import partial
 from pathlib import Path
 
 from ansible.release import __version__ as ansible_version
+from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
+from ansible_collections.machinist.k8s.plugins.module_utils._image.debian_root import ensure_debian_root
+from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
+from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.benchmarks.playing import Player
 from tests.benchmarks.timing import print_table, take_turns
@@ -22,6 +27,16 @@ from tests.lab.crowd import Crowd
 
 PING = "one ping"
 MEMORY_ROUNDS = 3
+
+
+def current_etcd(folder):
+    """That of the node image. With conda-forge's 3.4, which kubeadm has not used since 1.21, no list is cached."""
+    root = ensure_debian_root(architecture_named(host_architecture()), Progress(print))
+    with tarfile.open(root / "parts/etcd.tar") as archive:
+        program = folder / "etcd"
+        program.write_bytes(archive.extractfile("usr/bin/etcd").read())
+    program.chmod(0o755)
+    return program
 
 
 def settled(player, crowd, **options):
@@ -57,6 +72,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--sizes", type=int, nargs=4, default=[10, 500, 1000, 5000], metavar="N")
+    parser.add_argument("--etcd", help="a program to use in place of the node image's 3.5")
     arguments = parser.parse_args()
     if not kubevirt.crd_file().is_file():
         parser.error(kubevirt.NO_SCHEMAS)
@@ -64,8 +80,9 @@ def main():
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         player, crowds = Player(folder), {}
+        etcd = arguments.etcd or current_etcd(folder)
         for size in arguments.sizes:
-            server = stack.enter_context(ApiServer(folder / str(size)))
+            server = stack.enter_context(ApiServer(folder / str(size), etcd=etcd))
             crowds[f"{size} workers"] = crowd = stack.enter_context(Crowd(server, size))
             settled(player, crowd)
         small, medium, large, largest = crowds

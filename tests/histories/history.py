@@ -13,7 +13,8 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model.machine impor
 from ansible_collections.machinist.k8s.plugins.module_utils._outcome import Task
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.bootstrap import node_bootstrap
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.create import machine_create
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.planning import cluster_lease, cluster_plan
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.lease import cluster_lease
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.planning import cluster_plan
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.remediate import node_remediate
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.remove import node_remove
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.rollout import node_upgrade

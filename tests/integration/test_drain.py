@@ -8,9 +8,9 @@ import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Refused, TimedOut, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_eviction import Verdict, evict
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_model import DRAIN_LABEL, read_pod
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_volumes import ATTACHMENTS
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.eviction import Verdict, evict
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.model import DRAIN_LABEL, read_pod
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.volumes import ATTACHMENTS
 
 from tests.lab.apiserver import ADMIN, eventually
 from tests.lab.drain_scene import EMPTYDIR, Scene
@@ -212,7 +212,7 @@ def test_pods_on_a_dead_node_are_evicted_but_not_waited_for_or_forced(scene, gra
 
 def test_a_node_that_dies_during_the_drain_ends_the_wait(scene, background, monkeypatch):
     monkeypatch.setattr(
-        "ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_loop.NODE_POLL_SECONDS", 0.1
+        "ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.loop.NODE_POLL_SECONDS", 0.1
     )
     scene.kubelet.stop()
     scene.add_pod("web")

@@ -12,6 +12,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt i
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt.backend import KubeVirtBackend
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Refused, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._kube import credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import CLUSTER_LABEL, Marks, Power, State
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
@@ -358,7 +359,7 @@ def test_default_kubeconfig_is_never_the_workload_clusters(lab, monkeypatch, tmp
     (tmp_path / ".kube/config").unlink()
     (tmp_path / "token").write_text(lab.front.token)
     (tmp_path / "ca.crt").write_text(lab.apiserver.ca_pem)
-    monkeypatch.setattr(api, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(lab.front.server_port))
     assert Shop(lab, {"kubeconfig": ""}).backend.machines() == []

@@ -62,13 +62,14 @@ def eventually(check, what, timeout=120):
 class ApiServer:
     """Use as a context manager. It has `url`, `port`, `kubeconfig` (the admin's, a Path), `client` and `ca_pem`.
 
-    `controllers` are kube-controller-manager's names; `arguments` are added to kube-apiserver's.
+    `controllers` are kube-controller-manager's names; `arguments` are added to kube-apiserver's; `etcd` is a program.
     """
 
-    def __init__(self, folder, *, controllers=(), arguments=()):
+    def __init__(self, folder, *, controllers=(), arguments=(), etcd=None):
         self.folder = Path(folder)
         self._controllers = controllers
         self._arguments = arguments
+        self._etcd = etcd or binaries.path("etcd")
         self._processes = {}
         self._ca_key = ec.generate_private_key(ec.SECP256R1())
         self._ca_name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "kubernetes")])
@@ -107,7 +108,7 @@ class ApiServer:
         if label not in self._processes:
             self._spawn(
                 label,
-                "kube-controller-manager",
+                binaries.path("kube-controller-manager"),
                 f"--kubeconfig={self.kubeconfig}",
                 f"--controllers={','.join(names)}",
                 "--leader-elect=false",
@@ -164,7 +165,7 @@ class ApiServer:
         peer = f"http://127.0.0.1:{self._peer_port}"
         self._spawn(
             "etcd",
-            "etcd",
+            self._etcd,
             f"--data-dir={self.folder / 'etcd'}",
             f"--listen-client-urls=http://127.0.0.1:{self._etcd_port}",
             f"--advertise-client-urls=http://127.0.0.1:{self._etcd_port}",
@@ -185,7 +186,7 @@ class ApiServer:
         key_file = self._write("server.key", _pem(key))
         self._spawn(
             "kube-apiserver",
-            "kube-apiserver",
+            binaries.path("kube-apiserver"),
             f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -208,7 +209,7 @@ class ApiServer:
         )
 
     def _spawn(self, label, program, *arguments):
-        command = [sys.executable, "-I", "-S", "-c", TETHER, binaries.path(program), *arguments]
+        command = [sys.executable, "-I", "-S", "-c", TETHER, program, *arguments]
         with (self.folder / f"{label}.log").open("wb") as log:
             self._processes[label] = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True

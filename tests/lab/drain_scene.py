@@ -5,8 +5,8 @@ import subprocess
 
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import KubeClient
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain import DrainOptions, drain
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_model import read_pod
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.model import DrainOptions, read_pod
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.node import drain
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab import binaries, modules

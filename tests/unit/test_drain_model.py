@@ -7,8 +7,8 @@ import yaml
 from ansible_collections.machinist.k8s.plugins.doc_fragments.kube_auth import ModuleDocFragment
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_eviction import Verdict, interpret
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_model import (
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.eviction import Verdict, interpret
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.model import (
     DRAIN_LABEL,
     Blocker,
     DrainOptions,
@@ -17,7 +17,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_model im
     describe,
     judge,
 )
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain_selector import (
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.selector import (
     parse_selector,
     selector_from_object,
 )

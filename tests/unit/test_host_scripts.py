@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
-from ansible_collections.machinist.k8s.plugins.module_utils._host import packages, runtime, system, trust
+from ansible_collections.machinist.k8s.plugins.module_utils._host import packages, runtime, staging, system, trust
 from ansible_collections.machinist.k8s.plugins.module_utils._image.archives import File, write_tree
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Kubeadm, Packages, Proxy, Registry
@@ -143,9 +143,9 @@ def test_files_bring_a_runtime_and_images_wait_for_it(host, tmp_path):
     (folder / "images").mkdir()
     write_tree(folder / "images/a b.tar", {"manifest.json": File(json.dumps([{"RepoTags": ["box:1"]}]))})
     host.install("iptables", "iproute", "conntrack-tools")
-    assert packages.packages_folder(Packages(directory=f"{tmp_path}/{{version}}"), NEW) == folder
+    assert staging.packages_folder(Packages(directory=f"{tmp_path}/{{version}}"), NEW) == folder
 
-    packages.stage_files(host, kubeadm_folder=folder, kubelet_folder=folder, timeout=120)
+    staging.stage_files(host, kubeadm_folder=folder, kubelet_folder=folder, control_plane=True, timeout=120)
     calls = host.apply(install(source="files"), configure())
     assert not [call for call in calls if call.startswith("dnf")]
     assert host.read("/state/images") == "docker.io/library/box:1\n"
@@ -154,13 +154,30 @@ def test_files_bring_a_runtime_and_images_wait_for_it(host, tmp_path):
     assert host.files("/var/lib/machinist/staged") == {}
 
     host.uploads.clear()
-    packages.stage_files(host, kubeadm_folder=folder, kubelet_folder=folder, timeout=120)
+    staging.stage_files(host, kubeadm_folder=folder, kubelet_folder=folder, control_plane=True, timeout=120)
     assert host.uploads == []
 
     shutil.copy(host.path("/packages/kubeadm-1.33.4/usr/bin/kubeadm"), folder / "bin")
-    packages.stage_files(host, kubeadm_folder=folder, kubelet_folder=None, timeout=120)
+    staging.stage_files(host, kubeadm_folder=folder, kubelet_folder=None, control_plane=True, timeout=120)
     assert "is 1.33.4, but 1.35.0 is needed" in host.failure(install(Version(1, 35, 0), None, "files"))
     assert "1.34.3" in host.read("/usr/bin/kubeadm")
+
+
+def test_a_worker_gets_no_image_of_the_control_plane_until_it_becomes_one(host, tmp_path):
+    host.install("kubeadm-1.34.3", "containerd.io")
+    host.write("/state/running-containerd.service", "")
+    folder = tmp_path / "files"
+    shutil.copytree(host.path("/packages/kubeadm-1.34.3/usr"), folder)
+    (folder / "images").mkdir()
+    for name in ("etcd", "kube-apiserver", "kube-proxy"):
+        manifest = [{"RepoTags": [f"registry.k8s.io/{name}:1"]}]
+        write_tree(folder / f"images/{name}.tar", {"manifest.json": File(json.dumps(manifest))})
+    (folder / "image.json").write_text('{"kubernetes_version": "1.34.3"}')
+    for control_plane, archives in ((False, ["kube-proxy.tar"]), (True, ["etcd.tar", "kube-apiserver.tar"])):
+        host.uploads.clear()
+        staging.stage_files(host, kubeadm_folder=folder, kubelet_folder=None, control_plane=control_plane, timeout=120)
+        host.apply(install(NEW, None, "files"))
+        assert [name for name in host.uploads if name.endswith(".tar")] == archives
 
 
 DEBIAN = """\

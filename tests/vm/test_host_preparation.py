@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.process import free_port
-from ansible_collections.machinist.k8s.plugins.module_utils._host import packages, runtime, system, trust
+from ansible_collections.machinist.k8s.plugins.module_utils._host import packages, runtime, staging, system, trust
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Job, Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.setup_scripts import SetupItem, setup_script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Login
@@ -224,10 +224,10 @@ def test_files_come_from_the_controller_once(guest, tmp_path):
     (tmp_path / "images").mkdir()
     for name in ("bin", "image.json", "images/kube-scheduler.tar", "images/pause.tar"):
         (tmp_path / name).symlink_to(bundle / name)
-    folder = packages.packages_folder(Packages(directory=str(tmp_path)), OLD)
+    folder = staging.packages_folder(Packages(directory=str(tmp_path)), OLD)
     staged = "find /var/lib/machinist/staged -type f -printf '%f\\n'"
 
-    packages.stage_files(guest.shell, kubeadm_folder=folder, kubelet_folder=folder, timeout=SECONDS)
+    staging.stage_files(guest.shell, kubeadm_folder=folder, kubelet_folder=folder, control_plane=True, timeout=SECONDS)
     assert "pause.tar" not in guest.run(staged)
     guest.prepare(PLAIN, OLD, "files")
     assert guest.run("kubeadm version -o short; kubelet --version") == "v1.33.4\nKubernetes v1.33.4"
@@ -235,7 +235,7 @@ def test_files_come_from_the_controller_once(guest, tmp_path):
     assert guest.run("cat /usr/share/machinist/image.json") == (bundle / "image.json").read_text().strip()
 
     before = guest.state()
-    packages.stage_files(guest.shell, kubeadm_folder=folder, kubelet_folder=folder, timeout=SECONDS)
+    staging.stage_files(guest.shell, kubeadm_folder=folder, kubelet_folder=folder, control_plane=True, timeout=SECONDS)
     assert guest.run(staged) == ""
     guest.prepare(PLAIN, OLD, "files")
     assert guest.state() == before

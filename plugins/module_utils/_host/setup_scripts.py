@@ -5,18 +5,15 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from .._errors import InvalidInput
 from .._model.setup_file import MAX_BYTES, SetupItem, parse_setup_file, pick_item
 from .._model.spec import ClusterSpec, MachineSpec, PoolSpec, Role
 from .._model.values import Version
-from .._outcome import Outcome
 from .script import Script
 
-__all__ = ["SetupItem", "describe_setup_file", "load_item", "read_setup_file", "setup_script"]
-
-_DEFAULT_ROLES: dict[Role, list[Sequence[str]]] = {
+DEFAULT_ROLES: dict[Role, list[Sequence[str]]] = {
     Role.CONTROL_PLANE: [("Master",), ("Master", "Etcd")],
     Role.WORKER: [("Node",)],
 }
@@ -54,7 +51,7 @@ def load_item(pool: PoolSpec, version: Version | None = None) -> SetupItem:
     if pool.scripts is None:
         raise InvalidInput(field, "is needed with bootstrap: scripts.")
     kubelet = str(version or pool.kubernetes_version or "")
-    roles = [pool.scripts.roles] if pool.scripts.roles else _DEFAULT_ROLES[pool.role]
+    roles = [pool.scripts.roles] if pool.scripts.roles else DEFAULT_ROLES[pool.role]
     control_plane = kubelet if pool.role is Role.CONTROL_PLANE else ""
     return pick_item(read_setup_file(pool.scripts.file, field), roles, kubelet, control_plane, field)
 
@@ -89,32 +86,3 @@ def setup_script(
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     program = f"#!/bin/bash\n{assignments}{getattr(item, kind)}\n"
     return Script(kind, _RUN_AS_SSH_USER, {"FILE": f"{kind}script.sh", "PROGRAM": program})
-
-
-def describe_setup_file(
-    *, path: str, roles: Sequence[str] | None, kubelet_version: Any, control_plane_version: Any
-) -> Outcome:
-    """The result of machine_setup_info."""
-    versions = {"kubelet_version": kubelet_version, "control_plane_version": control_plane_version}
-    for name, value in versions.items():
-        if value is not None and not isinstance(value, str):
-            raise InvalidInput(name, f"YAML read it as {value!r}, not as text.", hint='Put it in quotes: "1.34.3".')
-    items = read_setup_file(path, "path")
-    results: dict[str, Any] = {"setups": [_as_result(item) for item in items]}
-    if kubelet_version is not None:
-        choices = [roles] if roles else _DEFAULT_ROLES[Role.CONTROL_PLANE if control_plane_version else Role.WORKER]
-        results["picked"] = _as_result(pick_item(items, choices, kubelet_version, control_plane_version or "", "path"))
-    return Outcome(results=results)
-
-
-def _as_result(item: SetupItem) -> dict[str, Any]:
-    return {
-        "index": item.index,
-        "label": item.label,
-        "roles": list(item.roles),
-        "kubelet_version": item.kubelet,
-        "control_plane_version": item.control_plane,
-        "startup_script": item.startup,
-        "upgrade_script": item.upgrade,
-        "shutdown_script": item.shutdown,
-    }

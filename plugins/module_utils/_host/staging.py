@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import tarfile
 from collections.abc import Iterator
 from functools import lru_cache
@@ -20,6 +21,7 @@ FIELD = "packages.directory"
 PROGRAMS = ("kubeadm", "kubelet", "kubectl")
 RUNTIME_PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr", "runc")
 MAX_INDEX_BYTES = 1 << 20
+_CONTROL_PLANE_IMAGE = re.compile(r"registry\.k8s\.io/(etcd|kube-(apiserver|controller-manager|scheduler))[:@].*")
 
 # Prints what the machine has, a word or an image's name on each line.
 _SURVEY = r"""
@@ -40,7 +42,8 @@ for name in bridge host-local loopback portmap; do [ -x /opt/cni/bin/$name ] || 
 echo "$cni"
 read_file $IMAGE_DESCRIPTION
 if [ -n "$DESCRIPTION" ] && [ "$content" = "$DESCRIPTION" ]; then echo image.json; fi
-if [ -n "$ONLY_DESCRIBED" ] && [ "$content" = "$DESCRIPTION" ]; then
+# A node image has all that it describes. A description that we copied is dated 2001, and a worker got only a part.
+if [ -n "$ONLY_DESCRIBED" ] && [ "$content" = "$DESCRIPTION" ] && [[ $(stat -c %y $IMAGE_DESCRIPTION) != 2001* ]]; then
   echo images
 elif has ctr && systemctl -q is-active containerd.service; then
   ctr --connect-timeout 2m -n k8s.io images list -q
@@ -69,13 +72,17 @@ def packages_folder(packages: Packages, version: Version) -> Path:
     return folder
 
 
-def stage_files(shell: Shell, *, kubeadm_folder: Path, kubelet_folder: Path | None, timeout: float) -> None:
+def stage_files(
+    shell: Shell, *, kubeadm_folder: Path, kubelet_folder: Path | None, control_plane: bool, timeout: float
+) -> None:
     """For `packages_script` to install. Images come from kubeadm's folder, as they follow the cluster's version."""
     folders = {"kubeadm": kubeadm_folder}
     if kubelet_folder:
         folders |= {"kubelet": kubelet_folder, "kubectl": kubelet_folder}
     description = kubeadm_folder / "image.json"
     archives = {archive: image_names(archive) for archive in _archives(kubeadm_folder)}
+    if not control_plane:
+        archives = {archive: names for archive, names in archives.items() if not _is_for_control_planes(names)}
     variables = {
         "PROGRAMS": "\n".join(_program_line(name, folder) for name, folder in folders.items()),
         "OPTIONAL": " ".join((*RUNTIME_PROGRAMS, "crictl")),
@@ -127,6 +134,10 @@ def _image_names(archive: Path, _modified: int) -> tuple[str, ...]:
     except (tarfile.TarError, ValueError, KeyError, TypeError, AttributeError) as error:
         hint = "Make it with `docker save` or `ctr images export`, and do not compress it."
         raise InvalidInput(FIELD, f"{archive} is not an image archive.", hint=hint) from error
+
+
+def _is_for_control_planes(names: tuple[str, ...]) -> bool:
+    return bool(names) and all(_CONTROL_PLANE_IMAGE.fullmatch(name) for name in names)
 
 
 def _qualified(name: str) -> str:

@@ -85,9 +85,6 @@ def partition_table() -> bytes:
 
 
 def _finishing_boot(draft: Path, disk: Path, images: Path, console: Path, architecture: Architecture) -> list[str]:
-    def option(path: Path) -> str:
-        return str(path).replace(",", ",,")
-
     script = f"machinist_init={FINISH_PATH} machinist_efi={architecture.grub_efi_target}"
     accelerator = hypervisor.accelerator("auto", architecture.name)
     arguments = kernel_arguments(architecture) + hypervisor.kernel_tuning(accelerator)
@@ -96,9 +93,9 @@ def _finishing_boot(draft: Path, disk: Path, images: Path, console: Path, archit
         *("-smp", "2", "-m", "1536", "-no-reboot", "-nic", "none", "-device", "virtio-rng-pci"),
         *("-kernel", str(draft / "vmlinuz"), "-initrd", str(draft / "initrd")),
         *("-append", f"{arguments} mitigations=off panic=-1 {script}"),
-        *("-chardev", f"file,id=console,path={option(console)}", "-serial", "chardev:console"),
-        *("-drive", f"file={option(disk)},format=raw,if=virtio,cache=unsafe"),
-        *("-drive", f"file={option(images)},format=raw,if=virtio,readonly=on"),
+        *("-chardev", f"file,id=console,path={hypervisor.in_option(console)}", "-serial", "chardev:console"),
+        *("-drive", f"file={hypervisor.in_option(disk)},format=raw,if=virtio,cache=unsafe"),
+        *("-drive", f"file={hypervisor.in_option(images)},format=raw,if=virtio,readonly=on"),
     ]
 
 

@@ -81,6 +81,11 @@ def machine_arguments(architecture: str, accelerator: str) -> list[str]:
     ]
 
 
+def in_option(path: Path) -> str:
+    """As a value in one of QEMU's lists, where a comma would end it."""
+    return str(path).replace(",", ",,")
+
+
 def kernel_tuning(accelerator: str) -> str:
     """What to append to a guest's kernel arguments.
 

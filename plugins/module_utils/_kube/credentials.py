@@ -35,22 +35,33 @@ def connect(
 def find_context(kubeconfig: str | Mapping[str, Any] | None, name: str | None, field: str) -> Context:
     if kubeconfig is not None or default_paths():
         return read_context(kubeconfig, name, field)
-    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
-    if name or not (host and port and (SERVICE_ACCOUNT / "token").is_file()):
+    own = None if name else pod_kubeconfig()
+    if own is None:
         raise InvalidInput(
             field,
             "is not set, and there is no file at $KUBECONFIG or ~/.kube/config.",
             hint="Give a kubeconfig's path or content.",
         )
-    namespace = SERVICE_ACCOUNT / "namespace"
-    return Context(
-        cluster={
-            "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-            "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
-        },
-        user={"tokenFile": str(SERVICE_ACCOUNT / "token")},
-        namespace=namespace.read_text(encoding="utf-8").strip() if namespace.is_file() else "default",
-    )
+    return read_context(own, None, field)
+
+
+def pod_kubeconfig() -> dict[str, Any] | None:
+    """For the service account of the pod that we run in, if we do."""
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
+    if not (host and port and (SERVICE_ACCOUNT / "token").is_file()):
+        return None
+    cluster = {
+        "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
+    }
+    file = SERVICE_ACCOUNT / "namespace"
+    namespace = file.read_text(encoding="utf-8").strip() if file.is_file() else "default"
+    return {
+        "current-context": "pod",
+        "contexts": [{"name": "pod", "context": {"cluster": "pod", "user": "pod", "namespace": namespace}}],
+        "clusters": [{"name": "pod", "cluster": cluster}],
+        "users": [{"name": "pod", "user": {"tokenFile": str(SERVICE_ACCOUNT / "token")}}],
+    }
 
 
 def client_for(context: Context, field: str) -> KubeClient:

@@ -134,11 +134,10 @@ def _check(session: Session, world: World, found: Found) -> Report:
     else:
         report.note("node_ready", node.ready, node.readiness.message)
     if node and machine.provider_id and "provider-id" not in pool.kubeadm.kubelet_args:
-        normalize = session.fleet.backend(pool).normalize_provider_id
         problem = f"its Node has {node.provider_id or 'none'}, not {machine.provider_id}"
         report.note(
             "provider_id",
-            normalize(node.provider_id) == normalize(machine.provider_id),
+            session.fleet.has_provider_id(found, node.provider_id),
             problem,
             final=bool(node.provider_id),
         )

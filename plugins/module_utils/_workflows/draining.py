@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._kube.cordon import uncordon
-from .._kube.drain import DrainOptions, drain
+from .._kube.drain.model import DrainOptions
+from .._kube.drain.node import drain
 from .._kube.nodes import set_activity
 from .._model.node import Activity, Node
 from .session import Session

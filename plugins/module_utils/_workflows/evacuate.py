@@ -6,7 +6,7 @@ import dataclasses
 import time
 
 from .._errors import Refused, TimedOut
-from .._kube.drain import DrainOptions
+from .._kube.drain.model import DrainOptions
 from .._model.node import Activity
 from .._model.plan import Action, Step
 from .._model.spec import Bootstrap

@@ -76,6 +76,11 @@ class Fleet:
             self._built[spec.pool.name] = {name: digest(value, 8) for name, value in values.items()}
         return self._built[spec.pool.name]
 
+    def has_provider_id(self, found: Found, provider_id: str) -> bool:
+        """In any of the forms that its backend knows."""
+        normalize, own = self.backend(found.spec.pool).normalize_provider_id, found.machine.provider_id
+        return bool(own) and normalize(own) == normalize(provider_id.strip())
+
     def list_machines(self) -> Listing:
         """One listing for each place. Given hosts are not contacted."""
         listing = Listing()

@@ -1,17 +1,15 @@
-"""machine_info and provider_id."""
+"""machine_info: each machine as its backend, its Node and its own records tell."""
 
 from __future__ import annotations
 
 import contextlib
-from functools import partial
 from typing import Any
 
-from .._errors import MachinistError, Refused
+from .._errors import MachinistError
 from .._host.probe import probe
-from .._kube.nodes import check_provider_id, set_provider_id
 from .._model.naming import new_names, number_of
 from .._model.spec import Bootstrap
-from .._model.world import Api, Found, World
+from .._model.world import Found, World
 from .._outcome import Outcome, Task
 from .._waiting import side_by_side
 from .results import absent, describe
@@ -24,7 +22,7 @@ def machine_info(task: Task, clients: Clients | None = None) -> Outcome:
         world = session.observe(thorough=True)
         machines = [found for name, found in sorted(world.machines.items()) if names is None or name in names]
         if wanted_id:
-            machines = [found for found in machines if _has_id(session, found, wanted_id)]
+            machines = [found for found in machines if session.fleet.has_provider_id(found, wanted_id)]
             missing = [] if machines else [{**absent("", "", "", ""), "provider_id": wanted_id}]
         else:
             missing = missing_machines(session, world, names)
@@ -58,11 +56,6 @@ def missing_machines(session: Session, world: World, names: list[str] | None) ->
     ]
 
 
-def _has_id(session: Session, found: Found, provider_id: str) -> bool:
-    normalize = session.fleet.backend(found.spec.pool).normalize_provider_id
-    return bool(found.machine.provider_id) and normalize(found.machine.provider_id) == normalize(provider_id.strip())
-
-
 def _describe(session: Session, world: World, found: Found) -> dict[str, Any]:
     node, pool = world.nodes.get(found.name), found.spec.pool
     if node and node.complete and not world.is_stale(node):
@@ -75,34 +68,3 @@ def _describe(session: Session, world: World, found: Found) -> dict[str, Any]:
             return describe(found, node, bootstrapped=bootstrapped, conditions=seen.conditions)
     joined = node is not None and pool.bootstrap is Bootstrap.CLOUD_INIT and not world.is_stale(node)
     return describe(found, node, bootstrapped=joined or None)
-
-
-def provider_id(task: Task, clients: Clients | None = None) -> Outcome:
-    names = task.params.get("names")
-    with open_session(task, clients, writes=True) as session:
-        world = session.observe()
-        session.check_names(names, world)
-        if world.api is Api.UNKNOWN:
-            raise Refused(f"The Nodes cannot be read. {world.problem}")
-        ids = {
-            name: found.machine.provider_id
-            for name, found in sorted(world.machines.items())
-            if names is None or name in names
-        }
-        ids = {name: value for name, value in ids.items() if value}
-        unset = {}
-        for name, value in ids.items():
-            # A Node that the machine's own user data registered has its name but not our labels.
-            node = world.nodes.get(name) or (
-                world.other_nodes.get(name) if world.machines[name].spec.pool.user_data else None
-            )
-            if node and not node.provider_id:
-                unset[name] = value
-            elif node and not _has_id(session, world.machines[name], node.provider_id):
-                check_provider_id(node, value)
-        for name, value in () if task.check_mode else unset.items():
-            session.begin(name, f"setting the provider ID {value}")
-            session.access.ask("the Node", partial(set_provider_id, name=name, provider_id=value), subject=name)
-        return Outcome(
-            bool(unset), {"provider_ids": ids}, {"before": dict.fromkeys(unset), "after": unset} if unset else None
-        )

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from .._kube.client import KubeClient
 from .._kube.cordon import cordon, cordon_purpose, is_cordoned, read_node, uncordon
-from .._kube.drain import drain, preview
-from .._kube.drain_model import DrainOptions, DrainResult, describe, is_dead
+from .._kube.drain.model import DrainOptions, DrainResult, describe, is_dead
+from .._kube.drain.node import drain, preview
 from .._outcome import Outcome
 from .._progress import Progress
 

@@ -1,4 +1,4 @@
-"""cluster_plan and cluster_lease."""
+"""cluster_plan: the plan, and which modules a role must call for it."""
 
 from __future__ import annotations
 
@@ -63,18 +63,3 @@ def _tasks(session: Session, world: World, plan: Plan) -> dict[str, Any]:
         "create_later": late,
         "remove": plan.names(Action.REMOVE),
     }
-
-
-def cluster_lease(task: Task, clients: Clients | None = None) -> Outcome:
-    with open_session(task, clients, writes=False) as session:
-        if not session.find_api():
-            return Outcome(results={"run_id": session.run_id, "held": False})
-        wanted = task.params["state"] == "held"
-        changed = session.access.ask("the Lease", lambda _: session.lease.is_ours()) != wanted
-        if wanted and not task.check_mode:
-            session.keeps_lease = True
-            session.take_lease()
-        elif changed and not task.check_mode:
-            session.access.ask("the Lease", lambda _: session.lease.release())
-        diff = {"before": {"held": wanted != changed}, "after": {"held": wanted}}
-        return Outcome(changed, {"run_id": session.run_id, "held": wanted}, diff)

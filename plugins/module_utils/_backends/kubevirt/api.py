@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 
 from ..._errors import Denied, InvalidInput, MachinistError, Unreachable
 from ..._kube.client import FIELD_MANAGER, ApiError, Json, KubeClient, segment
-from ..._kube.credentials import SERVICE_ACCOUNT, connect
+from ..._kube.credentials import connect, pod_kubeconfig
 from ..._kube.selectors import Labels
 
 VMS = "virtualmachines"
@@ -122,18 +121,8 @@ class Namespace:
 
 def _default_kubeconfig(context: str) -> str | Json:
     """$KUBECONFIG is passed over, because it is what users point at the workload cluster."""
-    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
-    if host and port and not context and (SERVICE_ACCOUNT / "token").is_file():
-        cluster = {
-            "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-            "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
-        }
-        return {
-            "current-context": "pod",
-            "contexts": [{"name": "pod", "context": {"cluster": "pod", "user": "pod"}}],
-            "clusters": [{"name": "pod", "cluster": cluster}],
-            "users": [{"name": "pod", "user": {"tokenFile": str(SERVICE_ACCOUNT / "token")}}],
-        }
+    if not context and (own := pod_kubeconfig()):
+        return own
     path = Path.home() / ".kube/config"
     if not path.is_file():
         raise InvalidInput(

@@ -12,7 +12,7 @@ from ipaddress import IPv4Interface
 from pathlib import Path
 
 from ..._errors import MachinistError, TimedOut
-from ..._image.hypervisor import firmware_arguments, kernel_tuning, machine_arguments
+from ..._image.hypervisor import firmware_arguments, in_option, kernel_tuning, machine_arguments
 from ..._model.values import MIB
 from ..._progress import Progress
 from ..._waiting import NotYet, wait_for
@@ -39,9 +39,6 @@ def free_port(wanted: int, taken: Collection[int]) -> int:
 
 
 def command_line(folder: Path, record: Record, accelerator: str, switch: Path, monitor: Path) -> list[str]:
-    def option(path: Path) -> str:
-        return str(path).replace(",", ",,")
-
     way_in, on_subnet = mac_addresses(record.address)
     ports = {record.ssh_port: 22, record.api_port: 6443}
     forwards = "".join(f",hostfwd=tcp:127.0.0.1:{own}-{FORWARD_ADDRESS}:{its}" for own, its in ports.items() if own)
@@ -53,15 +50,15 @@ def command_line(folder: Path, record: Record, accelerator: str, switch: Path, m
         *machine_arguments(record.architecture, accelerator),
         *("-name", folder.name, "-uuid", record.uid, "-smp", str(record.cpus), "-m", str(record.memory // MIB)),
         *boot,
-        *("-chardev", f"file,id=console,path={option(folder / 'console.log')}", "-serial", "chardev:console"),
-        *("-drive", f"file={option(folder / 'disk.qcow2')},if=virtio,format=qcow2,discard=unmap"),
-        *("-drive", f"file={option(folder / 'seed.iso')},if=virtio,format=raw,readonly=on"),
+        *("-chardev", f"file,id=console,path={in_option(folder / 'console.log')}", "-serial", "chardev:console"),
+        *("-drive", f"file={in_option(folder / 'disk.qcow2')},if=virtio,format=qcow2,discard=unmap"),
+        *("-drive", f"file={in_option(folder / 'seed.iso')},if=virtio,format=raw,readonly=on"),
         *("-device", "virtio-rng-pci"),
         *("-netdev", f"user,id=in,ipv6=off,restrict={'off' if record.internet else 'on'}{forwards}"),
         *("-device", f"virtio-net-pci,netdev=in,mac={way_in},romfile="),
-        *("-netdev", f"vde,id=subnet,sock={option(switch)}"),
+        *("-netdev", f"vde,id=subnet,sock={in_option(switch)}"),
         *("-device", f"virtio-net-pci,netdev=subnet,mac={on_subnet},romfile="),
-        *("-qmp", f"unix:{option(monitor)},server=on,wait=off"),
+        *("-qmp", f"unix:{in_option(monitor)},server=on,wait=off"),
         *("-pidfile", str(folder / "pid"), "-daemonize"),
     ]
 

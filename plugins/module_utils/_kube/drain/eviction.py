@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from .._errors import Unreachable
-from .client import ApiError, Json, KubeClient
-from .drain_model import Blocker, Pod
-from .drain_selector import selector_from_object
+from ..._errors import Unreachable
+from ..client import ApiError, Json, KubeClient
+from .model import Blocker, Pod
+from .selector import selector_from_object
 
 PARALLEL_EVICTIONS = 16
 

@@ -1,4 +1,4 @@
-"""What the node_image module does: find the versions that are asked for, and build those that the cache lacks."""
+"""node_image: find the versions that are asked for, and build those that the cache lacks."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from dataclasses import asdict
 from typing import Any
 
 from .._errors import InvalidInput
+from .._image.architectures import architecture_named
+from .._image.hypervisor import host_architecture
+from .._image.node_image import checked_version, ensure_bundle, ensure_node_image, locate_bundle, locate_node_image
 from .._outcome import Outcome
 from .._progress import Progress
-from .architectures import architecture_named
-from .hypervisor import host_architecture
-from .node_image import checked_version, ensure_bundle, ensure_node_image, locate_bundle, locate_node_image
 
 
 def build_requested(

@@ -7,17 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from .._errors import MachinistError, Refused, TimedOut
-from .._progress import Progress
-from .._waiting import side_by_side
-from .client import Json, KubeClient
-from .cordon import cordon, is_cordoned, read_node, uncordon
-from .drain_eviction import PARALLEL_EVICTIONS, Budgets, Verdict, evict
-from .drain_loop import EvictionLoop, Listing, list_pods
-from .drain_model import Blocker, DrainOptions, DrainResult, Fate, Pod, describe, is_dead, judge
-from .drain_volumes import wait_for_detach
-
-__all__ = ["DrainOptions", "DrainResult", "drain", "preview"]
+from ..._errors import MachinistError, Refused, TimedOut
+from ..._progress import Progress
+from ..._waiting import side_by_side
+from ..client import Json, KubeClient
+from ..cordon import cordon, is_cordoned, read_node, uncordon
+from .eviction import PARALLEL_EVICTIONS, Budgets, Verdict, evict
+from .loop import EvictionLoop, Listing, list_pods
+from .model import Blocker, DrainOptions, DrainResult, Fate, Pod, describe, is_dead, judge
+from .volumes import wait_for_detach
 
 DRY_RUN_SECONDS = 30
 

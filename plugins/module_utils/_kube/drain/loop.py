@@ -16,12 +16,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from .._errors import MachinistError, Unreachable
-from .._progress import REMINDER_SECONDS, Progress
-from .client import ApiError, Json, KubeClient
-from .cordon import node_path
-from .drain_eviction import PARALLEL_EVICTIONS, Answer, Budgets, Verdict, evict
-from .drain_model import Blocker, DrainOptions, Fate, Pod, is_dead, judge, read_pod
+from ..._errors import MachinistError, Unreachable
+from ..._progress import REMINDER_SECONDS, Progress
+from ..client import ApiError, Json, KubeClient
+from ..cordon import node_path
+from .eviction import PARALLEL_EVICTIONS, Answer, Budgets, Verdict, evict
+from .model import Blocker, DrainOptions, Fate, Pod, is_dead, judge, read_pod
 
 PODS = "/api/v1/pods"
 WATCH_SECONDS = 20

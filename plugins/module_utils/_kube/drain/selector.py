@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import InvalidInput
-from .selectors import LABEL_KEY, LABEL_VALUE
+from ..._errors import InvalidInput
+from ..selectors import LABEL_KEY, LABEL_VALUE
 
 MAX_SELECTOR_LENGTH = 8192
 

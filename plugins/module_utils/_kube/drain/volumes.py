@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._progress import Progress
-from .._waiting import NotYet, wait_for
-from .client import Json, KubeClient, segment
-from .cordon import node_path
-from .drain_model import Pod, is_dead
+from ..._progress import Progress
+from ..._waiting import NotYet, wait_for
+from ..client import Json, KubeClient, segment
+from ..cordon import node_path
+from .model import Pod, is_dead
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
-from .._errors import InvalidInput
-from .drain_selector import Selector, parse_selector
+from ..._errors import InvalidInput
+from .selector import Selector, parse_selector
 
 MAX_SECONDS = 7 * 24 * 3600
 MAX_PODS_IN_MESSAGE = 20

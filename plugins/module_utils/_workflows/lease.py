@@ -1,0 +1,21 @@
+"""cluster_lease: holding the cluster's Lease across tasks, and letting it go."""
+
+from __future__ import annotations
+
+from .._outcome import Outcome, Task
+from .session import Clients, open_session
+
+
+def cluster_lease(task: Task, clients: Clients | None = None) -> Outcome:
+    with open_session(task, clients, writes=False) as session:
+        if not session.find_api():
+            return Outcome(results={"run_id": session.run_id, "held": False})
+        wanted = task.params["state"] == "held"
+        changed = session.access.ask("the Lease", lambda _: session.lease.is_ours()) != wanted
+        if wanted and not task.check_mode:
+            session.keeps_lease = True
+            session.take_lease()
+        elif changed and not task.check_mode:
+            session.access.ask("the Lease", lambda _: session.lease.release())
+        diff = {"before": {"held": wanted != changed}, "after": {"held": wanted}}
+        return Outcome(changed, {"run_id": session.run_id, "held": wanted}, diff)

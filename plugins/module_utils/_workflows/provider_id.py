@@ -1,0 +1,42 @@
+"""provider_id: giving each Node that lacks one the provider ID of its machine."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from .._errors import Refused
+from .._kube.nodes import check_provider_id, set_provider_id
+from .._model.world import Api
+from .._outcome import Outcome, Task
+from .session import Clients, open_session
+
+
+def provider_id(task: Task, clients: Clients | None = None) -> Outcome:
+    names = task.params.get("names")
+    with open_session(task, clients, writes=True) as session:
+        world = session.observe()
+        session.check_names(names, world)
+        if world.api is Api.UNKNOWN:
+            raise Refused(f"The Nodes cannot be read. {world.problem}")
+        ids = {
+            name: found.machine.provider_id
+            for name, found in sorted(world.machines.items())
+            if names is None or name in names
+        }
+        ids = {name: value for name, value in ids.items() if value}
+        unset = {}
+        for name, value in ids.items():
+            # A Node that the machine's own user data registered has its name but not our labels.
+            node = world.nodes.get(name) or (
+                world.other_nodes.get(name) if world.machines[name].spec.pool.user_data else None
+            )
+            if node and not node.provider_id:
+                unset[name] = value
+            elif node and not session.fleet.has_provider_id(world.machines[name], node.provider_id):
+                check_provider_id(node, value)
+        for name, value in () if task.check_mode else unset.items():
+            session.begin(name, f"setting the provider ID {value}")
+            session.access.ask("the Node", partial(set_provider_id, name=name, provider_id=value), subject=name)
+        return Outcome(
+            bool(unset), {"provider_ids": ids}, {"before": dict.fromkeys(unset), "after": unset} if unset else None
+        )

@@ -1,0 +1,33 @@
+"""Imports run one way, as docs/architecture.md says."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2] / "plugins/module_utils"
+LAYERS = ["_workflows", "_backends", "_host", "_kube", "_image", "_model"]
+MEET_ANSIBLE = {"_module.py", "_kube_auth.py"}
+
+
+def imports_of(file):
+    """Dotted names; those of our own files start below module_utils."""
+    package = file.relative_to(ROOT).parts[:-1]
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package[: len(package) + 1 - node.level] if node.level else ()
+            yield ".".join([*above, node.module or ""])
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_those_below_it(layer):
+    imported = {name.partition(".")[0] for file in (ROOT / layer).rglob("*.py") for name in imports_of(file)}
+    assert layer in imported
+    assert not imported & {*LAYERS[: LAYERS.index(layer)], "_module", "_kube_auth"}
+
+
+def test_ansible_is_met_in_two_files():
+    users = {file.name for file in ROOT.rglob("*.py") if any(name.startswith("ansible") for name in imports_of(file))}
+    assert users == MEET_ANSIBLE
