@@ -8,11 +8,10 @@ import threading
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.base import Context, NewMachine
-from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt import api
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt.backend import KubeVirtBackend
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Refused, Unreachable
-from ansible_collections.machinist.k8s.plugins.module_utils._kube import credentials
+from ansible_collections.machinist.k8s.plugins.module_utils._kube import client, credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import CLUSTER_LABEL, Marks, Power, State
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
@@ -311,7 +310,7 @@ def test_requests_are_few(lab, monkeypatch):
         side_by_side(shop.create, range(12), limit=12)
         assert [method for method, _ in requests] == ["POST"] * 24
         requests.clear()
-        monkeypatch.setattr(api, "PAGE_SIZE", 5)
+        monkeypatch.setattr(client, "PAGE_SIZE", 5)
         fresh = Shop(lab).backend
         assert [each.state for each in fresh.machines()] == [State.STARTING] * 12
         assert len(requests) == 1 + 3 + 3

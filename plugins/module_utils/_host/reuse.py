@@ -1,4 +1,4 @@
-"""Keeping a login for the next step on the same host.
+"""Keeping a login for the next step on the same machine.
 
 One task reads a given host, claims it and reads it again, and a login costs seven round trips where a script costs one.
 """
@@ -47,8 +47,6 @@ class ReusingDialer:
         self._lent = 0
 
     def connect(self, login: Login) -> Shell:
-        if not login.given:
-            return self._dialer.connect(login)
         with self._lock:
             idle = self._idle.pop(login.name, None)
             self._lent += 1

@@ -74,7 +74,8 @@ def machine_arguments(architecture: str, accelerator: str) -> list[str]:
     return [
         binary,
         *("-M", "q35" if architecture == "x86_64" else "virt,gic-version=max"),
-        *("-accel", "tcg,thread=multi,tb-size=1024" if emulated else accelerator),
+        # A control plane's translated code fills 1 GiB, and a full cache is emptied whole.
+        *("-accel", "tcg,thread=multi,tb-size=2048" if emulated else accelerator),
         *("-cpu", EMULATED_PROCESSORS[architecture] if emulated else "host"),
         "-nodefaults",
         *("-display", "none"),
@@ -90,10 +91,9 @@ def kernel_tuning(accelerator: str) -> str:
     """What to append to a guest's kernel arguments.
 
     The emulator translates code anew for each address that it runs at. A wake-up there takes longer than Go's runtime
-    sleeps between two, so with fine timers an idle control plane does little else. And with several processors the
-    kernel would distrust the cycle counter, and read the time from an emulated device.
+    sleeps between two, so with fine timers an idle control plane does little else.
     """
-    return " norandmaps highres=off tsc=reliable" if accelerator == "tcg" else ""
+    return " norandmaps highres=off" if accelerator == "tcg" else ""
 
 
 def firmware_arguments(architecture: str) -> list[str]:

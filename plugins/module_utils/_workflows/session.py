@@ -156,7 +156,7 @@ class Session:
             what="a control plane",
             timeout=timeout,
             progress=self.progress,
-            interval=1,
+            interval=self.access.slowness,
         )
 
     def check_names(self, names: Sequence[str] | None, world: World) -> None:
