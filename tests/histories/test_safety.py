@@ -142,6 +142,46 @@ def test_the_first_failure_stops_a_rollout_without_a_cordon_and_the_rerun_skips_
     assert shop.call(node_upgrade)["upgraded"] == ["shop-work-2", "shop-work-3", "shop-work-4"]
 
 
+TOO_LATE = (
+    'error execution phase kubelet-wait-bootstrap: error patching Node "shop-work-5": Patch '
+    '"https://api.example:6443/api/v1/nodes/shop-work-5?timeout=10s": net/http: request canceled '
+    "(Client.Timeout exceeded while awaiting headers)"
+)
+
+
+def failing_joins(monkeypatch, output, times):
+    """They fail at their end, with the Node made. Gives the list of all joins."""
+    join, joins = MemoryShell._join, []
+
+    def failing(shell, documents, fails):
+        joins.append(shell.computer.name)
+        join(shell, documents, fails)
+        if len(joins) <= times:
+            raise Failure(output)
+
+    monkeypatch.setattr(MemoryShell, "_join", failing)
+    return joins
+
+
+@pytest.mark.parametrize(("pool", "name"), [("work", "shop-work-5"), ("cp", "shop-cp-1")])
+def test_a_join_that_a_busy_api_answered_too_late_is_made_again(shop, monkeypatch, pool, name):
+    joins = failing_joins(monkeypatch, TOO_LATE, times=2)
+    shop.pool(pool)["count"] += 1
+    shop.provision()
+    assert joins == [name] * 3
+    assert steps(shop) == []
+    assert not shop.world.harm
+
+
+@pytest.mark.parametrize(("output", "tries"), [(TOO_LATE, 3), ("error execution phase preflight: swap is on", 1)])
+def test_a_join_that_keeps_failing_is_given_up(shop, monkeypatch, output, tries):
+    joins = failing_joins(monkeypatch, output, times=99)
+    shop.pool("work")["count"] += 1
+    with pytest.raises(MachinistError, match="shop-work-5 failed in phase kubeadm"):
+        shop.provision()
+    assert len(joins) == tries
+
+
 def test_drift_says_how_it_is_applied(shop):
     shop.pool("cp")["cpus"] = 4
     shop.pool("work")["cloud_init"] = {"timezone": "UTC"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 
 from .._model.values import Version
 from .kubeadm_config import (
@@ -78,6 +79,12 @@ sed -i 's/ *--pod-infra-container-image=[^ "]*//' /var/lib/kubelet/kubeadm-flags
 systemctl daemon-reload
 systemctl restart kubelet
 """
+_UNANSWERED = re.compile(r"\?timeout=10s.*(Client\.Timeout exceeded|context deadline exceeded)")
+
+
+def met_a_busy_api(output: str) -> bool:
+    """Some of kubeadm's requests get 10 s and no second try, whatever its configuration says."""
+    return any("error execution phase" in line and _UNANSWERED.search(line) for line in output.splitlines())
 
 
 def init_script(node: NodeInputs, version: Version, endpoint: str, interface: str) -> Script:

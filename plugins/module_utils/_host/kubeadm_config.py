@@ -20,6 +20,13 @@ PATCHES = "/etc/kubernetes/patches"
 CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 # A kubelet may give its Node any other label, so those are there before the first pod is placed.
 _RESTRICTED_LABEL_DOMAINS = ("kubernetes.io", "k8s.io")
+# kubeadm gives a request 10 s, so on a busy machine those that answer requests come before those that make them.
+_SLOW_PROCESSOR_SHARES = {
+    "etcd": "250m",
+    "kube-apiserver": "400m",
+    "kube-controller-manager": "75m",
+    "kube-scheduler": "50m",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,10 +103,11 @@ def patch_files(node: NodeInputs) -> dict[str, str]:
     patches: dict[str, Any] = {}
     if node.slow and node.spec.pool.is_control_plane:
         # Under emulation a start outlasts the stock probes, and each restart makes the next one slower.
-        for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"):
+        for name, share in _SLOW_PROCESSOR_SHARES.items():
             patient = {"periodSeconds": 30, "timeoutSeconds": 60, "failureThreshold": 40}
             startup = {**patient, "periodSeconds": 10}
             container: Document = {"name": name, "livenessProbe": patient, "startupProbe": startup}
+            container["resources"] = {"requests": {"cpu": share}}
             container["env"] = [{"name": "GOGC", "value": "300"}]  # Memory is cheaper there than collecting it.
             if name in ("etcd", "kube-apiserver"):
                 container["readinessProbe"] = {"periodSeconds": 10, "timeoutSeconds": 60, "failureThreshold": 12}
@@ -152,6 +160,7 @@ def _node_document(kind: str, node: NodeInputs) -> Document:
         "node-ip": node.address,
         "provider-id": node.provider_id,
         "cloud-provider": "external" if node.cluster.cloud_provider == "external" else "",
+        "housekeeping-interval": "1m" if node.slow else "",
     }
     flags = {name: value for name, value in flags.items() if value} | dict(pool.kubeadm.kubelet_args)
     pairs = [f"{key}={value}" for key, value in sorted(labels.items())]

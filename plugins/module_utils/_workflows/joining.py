@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from .._errors import MachinistError, Refused
-from .._host.kubeadm import in_place_of_kubeadm, init_script, join_script, restart_kubelet_script
+from .._host.kubeadm import in_place_of_kubeadm, init_script, join_script, met_a_busy_api, restart_kubelet_script
 from .._host.kubeadm_config import Invitation
 from .._host.script import Script
 from .._host.setup_scripts import load_item, setup_script
@@ -30,6 +30,7 @@ from .session import Session
 from .visit import Visit, visit
 
 Timings = dict[str, dict[str, float]]
+JOIN_TRIES = 3
 
 
 def join(
@@ -92,7 +93,7 @@ class _Joining:
             # etcd takes one learner at a time, and an emulated API server is too slow for two joins at once.
             alone = host.pool.is_control_plane or session.access.slowness > 1
             with self._turn if alone else contextlib.nullcontext():
-                self._join(host)
+                self._join_patiently(host)
         facts = self.world.facts
         # A control plane uses its own API server, so it never depends on another.
         endpoints = [address] if host.pool.is_control_plane else self.world.api_addresses
@@ -169,6 +170,18 @@ class _Joining:
                 self._init_ended.wait()
         if self.world.api is not Api.UP:
             raise Abandoned("The cluster did not start.")
+
+    def _join_patiently(self, host: Visit) -> None:
+        for tries_left in reversed(range(JOIN_TRIES)):
+            try:
+                return self._join(host)
+            except PhaseFailed as error:
+                if not tries_left or not met_a_busy_api(str(error)):
+                    raise
+            self.session.progress.say(host.name, "the API answered kubeadm too late; joining again")
+            with host.phase(Phase.KUBEADM):
+                host.probe = host.look()
+        return None
 
     def _join(self, host: Visit) -> None:
         session, facts, pool = self.session, self.world.facts, host.pool
