@@ -18,6 +18,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._kube import credent
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 
+from tests.lab.apiserver import RBAC, ApiServer, eventually
 from tests.lab.relay import Relay
 
 SECRET = "s3cr3t-material"
@@ -291,3 +292,29 @@ def test_a_watch_that_is_too_far_behind_says_so(scripted):
     answers.append((200, {}, json.dumps({"type": "ERROR", "object": {"code": 410, "reason": "Expired"}}) + "\n"))
     with pytest.raises(ApiError, match="410 Expired"):
         list(client.watch("/pods", resource_version="1", timeout=5))
+
+
+def test_a_server_that_knows_no_roles_is_unreachable_and_not_a_refusal(tmp_path):
+    """As each is for its first seconds, which an upgrade meets."""
+
+    def failure():
+        with pytest.raises((ApiError, Unreachable), match='cannot list resource "nodes"') as raised:
+            list(client.list("/api/v1/nodes"))
+        return raised.type
+
+    with ApiServer(tmp_path) as server:
+        client = connect(str(server.kubeconfig_for("visitor", groups=())))
+        assert failure() is ApiError
+        server.client.delete(f"{RBAC}/clusterrolebindings")
+        eventually(lambda: failure() is Unreachable, "the server to forget the roles", timeout=20)
+
+
+def test_a_request_refused_just_before_the_server_became_ready_is_repeated(scripted):
+    client, answers, requests = scripted
+    refusal = (403, {}, json.dumps({"message": 'nodes is forbidden: User "admin" cannot create resource "nodes"'}))
+    answers += [refusal, (200, {}, "ok"), (201, {}, '{"kind": "Node"}')]
+    assert client.create("/api/v1/nodes", {}) == {"kind": "Node"}
+    assert requests == ["POST", "GET", "POST"]
+    answers += [refusal, (500, {}, "[-]informer-sync failed")]
+    with pytest.raises(Unreachable, match="not ready"):
+        client.create("/api/v1/nodes", {})

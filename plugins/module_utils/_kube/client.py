@@ -231,7 +231,7 @@ class KubeClient:
         target = f"{path}?{urlencode(query, doseq=True)}" if query else path
         started = time.monotonic()
         pauses = iter(READ_RETRY_PAUSES if method == "GET" else ())
-        renew, back_off = self.endpoint.renew, backing_off()
+        renew, back_off, was_ready = self.endpoint.renew, backing_off(), False
         while True:
             failure: MachinistError
             try:
@@ -246,6 +246,11 @@ class KubeClient:
                 renew()
                 renew = None
                 continue
+            if _lacks_rights(failure) and not was_ready:
+                if self._is_starting(timeout):
+                    raise self._unreachable(method, path, f"it is not ready, and may not know its roles yet. {failure}")
+                was_ready = True  # Perhaps only since it refused.
+                continue
             elapsed = time.monotonic() - started
             if isinstance(failure, Unreachable):
                 # A quick failure may be one dead connection; after a slow one the caller decides.
@@ -255,6 +260,16 @@ class KubeClient:
             if pause is None or elapsed + pause > min(timeout, LOAD_SHEDDING_SECONDS):
                 raise failure
             time.sleep(pause)
+
+    def _is_starting(self, timeout: float) -> bool:
+        """Until a server has loaded its roles it forbids everything, even /readyz, which everybody may read."""
+        from urllib3.exceptions import HTTPError
+
+        try:
+            response = self._send("GET", "/readyz", None, "", timeout, stream=False)
+        except (HTTPError, OSError):
+            return True
+        return bool(response.status >= 500 or (response.status == 403 and b"cannot get path" in response.data))
 
     def _send(
         self, method: str, target: str, payload: bytes | None, content_type: str, timeout: float, stream: bool
@@ -303,6 +318,11 @@ class KubeClient:
     def _unreachable(self, method: str, path: str, cause: str) -> Unreachable:
         host = self.endpoint.url
         return Unreachable(f"The Kubernetes API at {host} did not answer {method} {path}: {cause.rstrip('. ')}.")
+
+
+def _lacks_rights(failure: MachinistError) -> bool:
+    """Admission and quotas answer 403 too, in other words."""
+    return isinstance(failure, ApiError) and failure.status == 403 and '" cannot ' in str(failure)
 
 
 def _load_shedding_pause(failure: MachinistError, path: str, back_off: Iterator[float]) -> float | None:

@@ -108,13 +108,14 @@ class Visit:
             )
             if folders[0]:
                 self.session.begin(self.name, f"sending the files of {kubeadm}")
-                stage_files(
-                    self.shell,
-                    kubeadm_folder=folders[0],
-                    kubelet_folder=folders[1],
-                    control_plane=self.pool.is_control_plane,
-                    timeout=self._timeout,
-                )
+                with self.session.progress.reminding(self.name, "the files are still being sent"):
+                    stage_files(
+                        self.shell,
+                        kubeadm_folder=folders[0],
+                        kubelet_folder=folders[1],
+                        control_plane=self.pool.is_control_plane,
+                        timeout=self._timeout,
+                    )
                 script = self.scripts.job(
                     packages_script(packages, kubeadm=kubeadm, kubelet=kubelet, source="files"), versions
                 )
