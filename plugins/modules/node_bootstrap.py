@@ -13,6 +13,14 @@ description:
     others join one at a time, and workers side by side. A run that was cut off is picked up where it stopped.
   - On existing nodes it applies what can change in place, which is labels, taints, the proxy, registries and
     trusted CAs.
+options:
+  create:
+    description:
+      - Machines to create or start first, as M(machinist.k8s.machine_create) does with these O(names). The cluster is
+        then read once for both steps.
+    type: list
+    elements: str
+    default: []
 extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names
@@ -23,6 +31,12 @@ EXAMPLES = r"""
 - name: Bootstrap every machine
   machinist.k8s.node_bootstrap:
     cluster: "{{ machinist_cluster }}"
+
+- name: Create a worker and make it a node
+  machinist.k8s.node_bootstrap:
+    cluster: "{{ machinist_cluster }}"
+    create: [shop-work-3]
+    names: [shop-work-3]
 """
 
 RETURN = r"""
@@ -55,6 +69,7 @@ OPTIONS: Options = {
     **CLUSTER,
     **NAMES,
     **RUN_ID,
+    "create": {"type": "list", "elements": "str", "default": []},
 }
 
 

@@ -93,10 +93,10 @@ class History:
             self.call(node_remove, names=tasks["remove_first"], only_surplus=True, forget=forget, **approved)
         if tasks["upgrade"]:
             self.call(node_upgrade, **approved)
-        if tasks["create"]:
-            self.call(machine_create, names=tasks["create"], wait=not tasks["bootstrap"], **run)
         if tasks["bootstrap"]:
-            self.call(node_bootstrap, **run)
+            self.call(node_bootstrap, create=tasks["create"], **run)
+        elif tasks["create"]:
+            self.call(machine_create, names=tasks["create"], **run)
         if tasks["remove"]:
             self.call(node_remove, names=tasks["remove"], only_surplus=True, **approved)
         if plan["steps"]:

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows.bootstrap import node_bootstrap
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.create import machine_create
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.planning import cluster_plan
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.remediate import node_remediate
@@ -180,6 +181,16 @@ def test_a_join_that_keeps_failing_is_given_up(shop, monkeypatch, output, tries)
     with pytest.raises(MachinistError, match="shop-work-5 failed in phase kubeadm"):
         shop.provision()
     assert len(joins) == tries
+
+
+def test_bootstrap_in_check_mode_shows_the_creation_and_the_join_that_it_then_makes(shop):
+    shop.pool("work")["count"] = 6
+    planned = shop.call(node_bootstrap, create=["shop-work-5"], check=True)["steps"]
+    assert [(step["action"], step["machine"]) for step in planned] == steps(shop) != []
+    assert not shop.world.log
+    done = shop.call(node_bootstrap, create=["shop-work-5"])["steps"]
+    assert [step["action"] for step in done] == [step["action"] for step in planned]
+    assert not shop.call(node_bootstrap, create=["shop-work-5"])["changed"]
 
 
 def test_drift_says_how_it_is_applied(shop):

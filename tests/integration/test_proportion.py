@@ -41,16 +41,19 @@ def test_a_settled_pool_costs_its_pages_and_no_login(crowd, monkeypatch):
     assert len(made) == 3 * 3 + 5
 
 
-def test_adding_a_worker_asks_about_no_other(crowd):
+def test_adding_a_worker_lists_the_others_once_and_asks_about_none(crowd):
     before, logins = len(crowd.requests()), crowd.logins()
     with crowd.one_more() as cluster:
         new = crowd.name(WORKERS)
-        created = succeed("machine_create", cluster=cluster, names=[new])
-        succeed("node_bootstrap", cluster=cluster)
+        steps = succeed("node_bootstrap", cluster=cluster, create=[new])["steps"]
     made = [uri.partition("?")[0] for _, uri in crowd.requests()[before:]]
-    assert [machine["name"] for machine in created["machines"]] == [new]
+    assert [(step["action"], step["machine"]) for step in steps] == [("create", new), ("join", new)]
     assert {uri.rpartition("/")[2] for uri in made if "-work-" in uri and "secrets" not in uri} == {new}
-    assert made.count("/apis/kubevirt.io/v1/namespaces/default/virtualmachineinstances") == 2
+    assert (
+        made.count("/apis/kubevirt.io/v1/namespaces/default/virtualmachineinstances")
+        == made.count("/api/v1/nodes")
+        == 1
+    )
     assert crowd.logins() == logins + 1
 
 

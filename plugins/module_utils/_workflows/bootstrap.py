@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import dataclasses
+from collections.abc import Collection, Sequence
 
 from .._errors import MachinistError, Refused
 from .._model.node import Activity
@@ -14,6 +15,7 @@ from .._model.world import Api, World
 from .._outcome import Outcome, Task
 from .batch import for_each
 from .cluster_setup import configure_cluster
+from .create import Ensured, ensure_machines
 from .draining import lift_cordon
 from .invitations import revoke_tokens
 from .joining import Timings, join
@@ -26,7 +28,7 @@ from .visit import visit
 def node_bootstrap(task: Task, clients: Clients | None = None) -> Outcome:
     names = task.params.get("names")
     with open_session(task, clients, writes=True) as session:
-        world = session.observe() if task.check_mode else session.observe_awake()
+        world, created = _create_first(session, names, task.params.get("create") or ())
         session.check_names(names, world)
         plan = make_plan(session.declared, world)
         missing = plan.names(Action.CREATE, names=names)
@@ -38,7 +40,7 @@ def node_bootstrap(task: Task, clients: Clients | None = None) -> Outcome:
                 if step not in steps and not step.machine
             ]
         if task.check_mode:
-            return outcome_of(steps, timings={}, table=[])
+            return outcome_of([*created.steps, *steps], warnings=created.warnings, timings={}, table=[])
         by_themselves = {pool.name for pool in session.cluster.pools if pool.bootstrap is Bootstrap.CLOUD_INIT}
         if absent := [s.machine for s in steps if s.machine in missing and (names or s.pool not in by_themselves)]:
             raise Refused(f"{some(absent)} cannot be bootstrapped before they exist.", hint="Run machine_create first.")
@@ -48,7 +50,25 @@ def node_bootstrap(task: Task, clients: Clients | None = None) -> Outcome:
             name: {str(phase): round(seconds, 1) for phase, seconds in timings[name].items()}
             for name in sorted(timings)
         }
-        return outcome_of(steps, timings=rounded, table=_table(rounded))
+        return outcome_of([*created.steps, *steps], warnings=created.warnings, timings=rounded, table=_table(rounded))
+
+
+def _create_first(session: Session, names: Sequence[str] | None, create: Sequence[str]) -> tuple[World, Ensured]:
+    """Gives the world after it. Reading all of that again is most of what adding a worker to a large cluster costs."""
+    look = session.observe if session.check_mode else session.observe_awake
+    if not create:
+        return look(), Ensured([], [], {})
+    world = session.observe()
+    session.check_names(names, world)
+    created = ensure_machines(session, world, create, wait=False)
+    # Starting a machine changes its Node, and user data takes a token.
+    nothing_else_changed = all(step.action is Action.CREATE for step in created.steps) and not any(
+        found.spec.pool.is_control_plane or found.spec.pool.bootstrap is Bootstrap.CLOUD_INIT
+        for found in created.machines.values()
+    )
+    if session.check_mode or (world.api is Api.UP and nothing_else_changed):
+        return dataclasses.replace(world, machines={**world.machines, **created.machines}), created
+    return look(), created
 
 
 def _act(session: Session, world: World, plan: Plan) -> Timings:

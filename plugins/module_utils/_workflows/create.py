@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from .._backends.base import NewMachine
 from .._errors import MachinistError, Refused
@@ -14,7 +15,7 @@ from .._host.script import Script
 from .._model.machine import Marks, Power, State
 from .._model.naming import refuse_clash
 from .._model.phases import Phase
-from .._model.plan import Action, some
+from .._model.plan import Action, Step, some
 from .._model.planner import make_plan
 from .._model.spec import Bootstrap, MachineSpec, PoolSpec
 from .._model.unchangeable import too_new
@@ -29,55 +30,66 @@ from .session import Clients, Session, open_session
 from .user_data import login_keys, user_data
 
 
+@dataclass(frozen=True)
+class Ensured:
+    """`machines` are the chosen ones, as they are after the steps."""
+
+    steps: list[Step]
+    warnings: list[str]
+    machines: dict[str, Found]
+
+
 def machine_create(task: Task, clients: Clients | None = None) -> Outcome:
-    names = task.params.get("names")
     with open_session(task, clients, writes=True) as session:
         world = session.observe()
-        session.check_names(names, world)
-        plan = make_plan(session.declared, world, prefer=names or ())
-        pools = {pool.name: pool for pool in session.cluster.pools}
-        steps, waiting, later = [], [], []
-        for step in plan.of(Action.CREATE, Action.START, Action.RESIZE, Action.REPLACE, names=names):
-            found, pool = world.machines.get(step.machine), pools[step.pool]
-            if step.action is Action.REPLACE or (step.action is Action.RESIZE and pool.makes_nodes):
-                later.append(
-                    f"{step.machine} differs from its pool ({step.reason}); provision or upgrade applies that."
-                )
-            elif step.action is Action.CREATE and pool.bootstrap is Bootstrap.CLOUD_INIT and world.api is not Api.UP:
-                waiting.append(step.machine)
-            elif step.action is not Action.CREATE or found is None or not found.machine.ready:
-                steps.append(step)
-        if waiting:
-            later.append(f"{some(waiting)} join from their user data, so they are created once the cluster is up.")
-        chosen = None if names is None else set(names)
-        machines = {
-            name: found
-            for name, found in world.machines.items()
-            if found.spec.pool.name in pools and (chosen is None or name in chosen)
-        }
-        if not task.check_mode:
-            create(session, world, [spec_of(pools[s.pool], s.machine) for s in steps if s.action is Action.CREATE])
-            for_each(
-                session,
-                [s.machine for s in steps if s.action is Action.RESIZE],
-                "resize",
-                lambda name: resize(session, world.machines[name]),
-            )
-            resized = {step.machine for step in steps if step.action is Action.RESIZE}
-            switch(
-                session,
-                [world.machines[s.machine] for s in steps if s.action is Action.START and s.machine not in resized],
-                Power.ON,
-            )
-            unread = {name: found for name, found in machines.items() if not found.machine.confirmed}
-            later += [f"{name} cannot be read: {f.machine.reason}" for name, f in unread.items() if not f.spec.host]
-            wanted = {*(machines.keys() - unread.keys()), *(step.machine for step in steps)}
-            if task.params.get("wait", True) and (steps or not all(found.machine.ready for found in machines.values())):
-                machines = await_state(session, wanted, State.RUNNING, known=machines)
-            elif steps:
-                machines = session.fleet.current(wanted, known=machines)
-        described = [describe(found, world.nodes.get(name)) for name, found in sorted(machines.items())]
-        return outcome_of(steps, warnings=later, machines=described)
+        ensured = ensure_machines(session, world, task.params.get("names"), wait=task.params.get("wait", True))
+        described = [describe(found, world.nodes.get(name)) for name, found in sorted(ensured.machines.items())]
+        return outcome_of(ensured.steps, warnings=ensured.warnings, machines=described)
+
+
+def ensure_machines(session: Session, world: World, names: Sequence[str] | None, *, wait: bool) -> Ensured:
+    session.check_names(names, world)
+    steps, warnings = _due(session, world, names)
+    pools = {pool.name: pool for pool in session.cluster.pools}
+    chosen = None if names is None else set(names)
+    machines = {
+        name: found
+        for name, found in world.machines.items()
+        if found.spec.pool.name in pools and (chosen is None or name in chosen)
+    }
+    if session.check_mode:
+        return Ensured(steps, warnings, machines)
+    create(session, world, [spec_of(pools[s.pool], s.machine) for s in steps if s.action is Action.CREATE])
+    resized = [step.machine for step in steps if step.action is Action.RESIZE]
+    for_each(session, resized, "resize", lambda name: resize(session, world.machines[name]))
+    off = [world.machines[s.machine] for s in steps if s.action is Action.START and s.machine not in resized]
+    switch(session, off, Power.ON)
+    unread = {name: found for name, found in machines.items() if not found.machine.confirmed}
+    warnings += [f"{name} cannot be read: {f.machine.reason}" for name, f in unread.items() if not f.spec.host]
+    wanted = {*(machines.keys() - unread.keys()), *(step.machine for step in steps)}
+    if wait and (steps or not all(found.machine.ready for found in machines.values())):
+        machines = await_state(session, wanted, State.RUNNING, known=machines)
+    elif steps:
+        machines = session.fleet.current(wanted, known=machines)
+    return Ensured(steps, warnings, machines)
+
+
+def _due(session: Session, world: World, names: Sequence[str] | None) -> tuple[list[Step], list[str]]:
+    """The steps to take now, and a warning for those that are left for later."""
+    plan = make_plan(session.declared, world, prefer=names or ())
+    pools = {pool.name: pool for pool in session.cluster.pools}
+    steps, waiting, later = [], [], []
+    for step in plan.of(Action.CREATE, Action.START, Action.RESIZE, Action.REPLACE, names=names):
+        found, pool = world.machines.get(step.machine), pools[step.pool]
+        if step.action is Action.REPLACE or (step.action is Action.RESIZE and pool.makes_nodes):
+            later.append(f"{step.machine} differs from its pool ({step.reason}); provision or upgrade applies that.")
+        elif step.action is Action.CREATE and pool.bootstrap is Bootstrap.CLOUD_INIT and world.api is not Api.UP:
+            waiting.append(step.machine)
+        elif step.action is not Action.CREATE or found is None or not found.machine.ready:
+            steps.append(step)
+    if waiting:
+        later.append(f"{some(waiting)} join from their user data, so they are created once the cluster is up.")
+    return steps, later
 
 
 def spec_of(pool: PoolSpec, name: str) -> MachineSpec:

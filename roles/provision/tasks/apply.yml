@@ -14,15 +14,15 @@
     run_id: "{{ machinist_plan.run_id }}"
   when: machinist_plan.tasks.upgrade
 
-- name: Create machines
+- name: Create machines, where none becomes a node
   machinist.k8s.machine_create:
     names: "{{ machinist_plan.tasks.create }}"
-    wait: "{{ not machinist_plan.tasks.bootstrap }}"
     run_id: "{{ machinist_plan.run_id }}"
-  when: machinist_plan.tasks.create | length > 0
+  when: machinist_plan.tasks.create | length > 0 and not machinist_plan.tasks.bootstrap
 
-- name: Make them nodes
+- name: Create machines and make them nodes
   machinist.k8s.node_bootstrap:
+    create: "{{ machinist_plan.tasks.create }}"
     run_id: "{{ machinist_plan.run_id }}"
   when: machinist_plan.tasks.bootstrap
   register: machinist_bootstrap
