@@ -1,6 +1,6 @@
 """Runs provision on settled pools of growing size, and adds one worker to a small and to a large one.
 
-    MACHINIST_SCHEMAS=FOLDER python -m tests.benchmarks.large_cluster [--rounds 9] [--sizes 10 500 1000 5000]
+    MACHINIST_SCHEMAS=FOLDER python -m tests.benchmarks.large_cluster [--rounds 15] [--sizes 10 500 1000 5000]
 
 Each pool has a real API server of its own; see tests/lab/crowd.py. It needs root, for the SSH hosts.
 """
@@ -70,7 +70,7 @@ def report(title, results, base, **columns):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--sizes", type=int, nargs=4, default=[10, 500, 1000, 5000], metavar="N")
     parser.add_argument("--etcd", help="a program to use in place of the node image's 3.5")
     arguments = parser.parse_args()

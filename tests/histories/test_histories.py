@@ -11,8 +11,12 @@ from tests.histories.history import FAULTS, VERSIONS
 
 HISTORIES = int(os.environ.get("MACHINIST_HISTORIES", "100"))
 ROUNDS = 4
-# A control plane must leave its host while another is down.
-ONCE_FAILING = (668, 692)
+ONCE_FAILING = (
+    668,  # A control plane must leave its host while another is down.
+    692,
+    768,  # A pool's labels change between a join and its record.
+    1331,  # A Node without a record outlives its machine and its pool.
+)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(HISTORIES), *ONCE_FAILING}))

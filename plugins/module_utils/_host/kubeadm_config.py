@@ -9,6 +9,7 @@ from typing import Any
 
 from .._model.machine import CLUSTER_LABEL, POOL_LABEL
 from .._model.merge import merge
+from .._model.node import registration_markers
 from .._model.sections import KubeVip
 from .._model.spec import ClusterSpec, MachineSpec
 from .._model.values import Version
@@ -155,7 +156,7 @@ def kube_vip_manifest(vip: KubeVip, interface: str, kubeconfig: str) -> str:
 def _node_document(kind: str, node: NodeInputs) -> Document:
     pool = node.spec.pool
     labels = {key: value for key, value in pool.labels.items() if not _is_restricted(key)}
-    labels |= {CLUSTER_LABEL: node.cluster.name, POOL_LABEL: pool.name}
+    labels |= {CLUSTER_LABEL: node.cluster.name, POOL_LABEL: pool.name, **registration_markers(pool)}
     flags = {
         "node-ip": node.address,
         "provider-id": node.provider_id,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from .._errors import Refused
+from .digest import digest
 from .machine import CLUSTER_LABEL, POOL_LABEL, PREFIX, require_known_format
 from .phases import Condition, Phase, Reason
 from .spec import CONTROL_PLANE_LABEL, PoolSpec
@@ -18,6 +19,7 @@ RECORD_FORMAT = 1
 RECORD_ANNOTATION = PREFIX + "record"
 ACTIVITY_ANNOTATION = PREFIX + "activity"
 EVACUATION_ANNOTATION = PREFIX + "evacuation-deadline"
+REGISTERED_PREFIX = PREFIX + "registered-"
 
 
 class Activity(StrEnum):
@@ -135,7 +137,8 @@ def taint_id(taint: Mapping[str, str]) -> str:
 def label_changes(node: Node, pool: PoolSpec) -> dict[str, str | None]:
     """A merge patch. Labels that others set stay."""
     changes: dict[str, str | None] = {key: value for key, value in pool.labels.items() if node.labels.get(key) != value}
-    ours = node.record.labels if node.record else ()
+    markers = [key for key in node.labels if key.startswith(REGISTERED_PREFIX)]
+    ours = [*(node.record.labels if node.record else ()), *markers, *_marked(node, node.labels if markers else ())]
     return changes | {key: None for key in ours if key not in pool.labels and key in node.labels}
 
 
@@ -143,6 +146,7 @@ def wanted_taints(node: Node, pool: PoolSpec) -> list[Mapping[str, str]] | None:
     """All taints that the Node should have, or None if it has them. Taints that others set stay."""
     declared = [taint.manifest() for taint in pool.node_taints]
     ours = {*map(taint_id, declared), *(node.record.taints if node.record else ())}
+    ours.update(_marked(node, map(taint_id, node.taints)))
     present = {taint_id(taint): taint.get("value", "") for taint in node.taints if taint_id(taint) in ours}
     if present == {taint_id(taint): taint.get("value", "") for taint in declared}:
         return None
@@ -152,3 +156,17 @@ def wanted_taints(node: Node, pool: PoolSpec) -> list[Mapping[str, str]] | None:
 def owned(pool: PoolSpec) -> tuple[list[str], list[str]]:
     """The labels and taints that a record lists as ours."""
     return sorted(pool.labels), sorted(taint_id(taint.manifest()) for taint in pool.node_taints)
+
+
+def registration_markers(pool: PoolSpec) -> dict[str, str]:
+    """Labels that tell what is ours until the Node has its record. A kubelet cannot register with an annotation."""
+    labels, taints = owned(pool)
+    return {_marker(key): "true" for key in (*labels, *taints)}
+
+
+def _marker(key: str) -> str:
+    return REGISTERED_PREFIX + digest(key, 8)
+
+
+def _marked(node: Node, keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if _marker(key) in node.labels]

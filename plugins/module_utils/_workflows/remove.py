@@ -22,6 +22,7 @@ from .bootstrap import reconfigure
 from .cluster_setup import configure_cluster
 from .draining import drain_node, mark, undo_cordon
 from .membership import remove_member, require_removable
+from .node_records import new_record, write_record
 from .results import outcome_of
 from .session import Clients, Session, open_session
 from .visit import visit
@@ -107,6 +108,9 @@ def _remove(session: Session, world: World, name: str, *, forget: bool) -> None:
         require_removable(session, name, address)
     if node:
         session.begin(name, "leaving the cluster")
+        if found and node.record is None:
+            # Once its machine is gone, only the record tells a later run where to look for it.
+            write_record(session, found, new_record(session, found, address=address, host_key=found.machine.host_key))
         mark(session, name, Activity.REMOVING)
     try:
         if in_etcd:
