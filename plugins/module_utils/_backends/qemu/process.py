@@ -19,6 +19,9 @@ from ..._waiting import NotYet, wait_for
 from .store import Record
 
 FORWARD_ADDRESS = "10.0.2.15"
+# As the kubelet sets it, but from the start: with several processors, the emulator now and then runs a stale
+# translation of code that a booting kernel has just patched, which ends in a panic.
+RESTART_AFTER_PANIC = " oops=panic panic=10"
 
 
 def mac_addresses(address: str) -> tuple[str, str]:
@@ -44,7 +47,7 @@ def command_line(folder: Path, record: Record, accelerator: str, switch: Path, m
     forwards = "".join(f",hostfwd=tcp:127.0.0.1:{own}-{FORWARD_ADDRESS}:{its}" for own, its in ports.items() if own)
     boot = firmware_arguments(record.architecture)
     if record.kernel_arguments:
-        arguments = record.kernel_arguments + kernel_tuning(accelerator)
+        arguments = record.kernel_arguments + RESTART_AFTER_PANIC + kernel_tuning(accelerator)
         boot = ["-kernel", str(folder / "kernel"), "-initrd", str(folder / "initrd"), "-append", arguments]
     return [
         *machine_arguments(record.architecture, accelerator),
