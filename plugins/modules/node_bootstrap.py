@@ -21,6 +21,12 @@ options:
     type: list
     elements: str
     default: []
+  end_run:
+    description:
+      - This is the last task of the run O(run_id), and releases the cluster's Lease. That saves the task
+        M(machinist.k8s.cluster_lease) and its login.
+    type: bool
+    default: false
 extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names
@@ -70,6 +76,7 @@ OPTIONS: Options = {
     **NAMES,
     **RUN_ID,
     "create": {"type": "list", "elements": "str", "default": []},
+    "end_run": {"type": "bool", "default": False},
 }
 
 

@@ -93,13 +93,14 @@ class History:
             self.call(node_remove, names=tasks["remove_first"], only_surplus=True, forget=forget, **approved)
         if tasks["upgrade"]:
             self.call(node_upgrade, **approved)
+        ends_with_bootstrap = tasks["bootstrap"] and not tasks["remove"]
         if tasks["bootstrap"]:
-            self.call(node_bootstrap, create=tasks["create"], **run)
+            self.call(node_bootstrap, create=tasks["create"], end_run=ends_with_bootstrap, **run)
         elif tasks["create"]:
             self.call(machine_create, names=tasks["create"], **run)
         if tasks["remove"]:
             self.call(node_remove, names=tasks["remove"], only_surplus=True, **approved)
-        if plan["steps"]:
+        if plan["steps"] and not ends_with_bootstrap:
             self.call(cluster_lease, state="released", **run)
 
     def upgrade(self):

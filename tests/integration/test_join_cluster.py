@@ -196,6 +196,17 @@ def test_a_second_run_names_the_holder_of_the_lease(world):
     assert succeed("machine_create", cluster=declaration)["changed"]
 
 
+@pytest.mark.parametrize("end_run", [False, True])
+def test_the_lease_outlives_a_bootstrap_unless_that_ends_the_run(world, end_run):
+    declaration = world.declaration("a")
+    run_id = succeed("cluster_plan", cluster=declaration, begin=True)["run_id"]
+
+    succeed("node_bootstrap", cluster=declaration, create=[world.host("a").name], run_id=run_id, end_run=end_run)
+
+    was_still_held = succeed("cluster_lease", cluster=declaration, run_id=run_id)["changed"]
+    assert was_still_held is not end_run
+
+
 def test_setup_scripts_start_upgrade_and_shut_down_a_node(world, tmp_path):
     note = 'echo "{} $KUBELET_VERSION $MACHINE" >> /run/lab/order\n'.format
     join = 'kubeadm join "$MASTER" --token "$TOKEN" --discovery-token-ca-cert-hash "$CA_CERT_HASH"'

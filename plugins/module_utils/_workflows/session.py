@@ -60,7 +60,7 @@ class Session:
         self.cluster = self.declared.cluster
         self.run_id = _RUN_ID.parse(task.params.get("run_id") or secrets.token_hex(6), "run_id")
         self.writes = writes and not task.check_mode
-        self.keeps_lease = bool(task.params.get("run_id"))
+        self.keeps_lease = bool(task.params.get("run_id")) and not task.params.get("end_run")
         self.changed = False
         self._dialer = ReusingDialer(clients.dialer(), self.cluster.limits.parallel)
         self.fleet = Fleet(self.declared, self.credentials, self.progress, clients.registry, self._dialer)

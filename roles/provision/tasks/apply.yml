@@ -24,6 +24,7 @@
   machinist.k8s.node_bootstrap:
     create: "{{ machinist_plan.tasks.create }}"
     run_id: "{{ machinist_plan.run_id }}"
+    end_run: "{{ __machinist_ends_with_bootstrap }}"
   when: machinist_plan.tasks.bootstrap
   register: machinist_bootstrap
 
@@ -52,6 +53,7 @@
   machinist.k8s.cluster_lease:
     run_id: "{{ machinist_plan.run_id }}"
   changed_when: false
+  when: not __machinist_ends_with_bootstrap
 
 - name: Show the time that each machine took
   ansible.builtin.debug:

@@ -4,3 +4,5 @@ __machinist_approval: "{{ machinist_plan.name if machinist_plan.needs_confirmati
 # Ansible goes over its whole inventory for each host that is added, which is wasted where no play follows.
 __machinist_play_may_follow: "{{ query('machinist.k8s.playbooks')[-1:] != ['machinist.k8s.provision'] }}"
 __machinist_adds_hosts: "{{ machinist_add_hosts | bool and __machinist_play_may_follow }}"
+__machinist_ends_with_bootstrap: >-
+  {{ machinist_plan.tasks.bootstrap and (machinist_plan.tasks.create_later + machinist_plan.tasks.remove) | length == 0 }}
