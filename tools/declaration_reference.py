@@ -15,8 +15,8 @@ from typing import Any
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._model import fields, values
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
-from ansible_collections.machinist.k8s.plugins.module_utils._model.declaration import FOREIGN_BACKEND
 from ansible_collections.machinist.k8s.plugins.module_utils._model.fields import Kind, Section
+from ansible_collections.machinist.k8s.plugins.module_utils._model.parser import FOREIGN_BACKEND
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Scripts
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec, Host, Inherited, PoolSpec
 

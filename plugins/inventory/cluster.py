@@ -60,10 +60,10 @@ from ansible.template import Templar
 from ansible.utils.vars import combine_vars
 from ansible.vars.plugins import get_vars_from_inventory_sources
 
+from ..module_utils._call import ModuleCall
 from ..module_utils._errors import InvalidInput, MachinistError
 from ..module_utils._model.digest import digest
 from ..module_utils._model.fields import require_mapping
-from ..module_utils._outcome import Task
 from ..module_utils._progress import Progress
 from ..module_utils._workflows.inventory import machine_inventory
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
@@ -88,7 +88,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         progress = Progress()
         try:
             arguments = resolve_hosts(self._arguments(Path(path)), earlier)
-            hosts = by_inventory_name(self._hosts(Task(arguments, progress=progress), path, cache), earlier)
+            hosts = by_inventory_name(self._hosts(ModuleCall(arguments, progress=progress), path, cache), earlier)
         except MachinistError as error:
             raise AnsibleParserError(progress.mask(str(error))) from None
         for name, host in hosts.items():
@@ -112,7 +112,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
             arguments["cluster"] = {**require_mapping(arguments["cluster"], "cluster"), "name": name}
         return arguments
 
-    def _hosts(self, task: Task, path: str, may_read_cache: bool) -> list[Mapping[str, Any]]:
+    def _hosts(self, task: ModuleCall, path: str, may_read_cache: bool) -> list[Mapping[str, Any]]:
         key, caches = self.get_cache_key(path), self.get_option("cache")
         stamp = {"format": CACHE_FORMAT, "declaration": digest(repr(task.params["cluster"]), 32)}
         cached = self.cache.get(key) if caches and may_read_cache else None

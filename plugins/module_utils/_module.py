@@ -10,12 +10,12 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ._call import ModuleCall, ModuleResult
 from ._errors import MachinistError
 from ._folders import WORKING_FOLDER_VARIABLE
-from ._outcome import Outcome, Task
 from ._progress import PROGRESS_FILE_VARIABLE, Progress
 
-__all__ = ["Task", "run"]
+__all__ = ["ModuleCall", "run"]
 
 
 class _QuietModule(AnsibleModule):
@@ -28,7 +28,7 @@ class _QuietModule(AnsibleModule):
         super()._return_formatted({**kwargs, "invocation": {}})
 
 
-def run(logic: Callable[[Task], Outcome], options: Mapping[str, Any], **constraints: Any) -> None:
+def run(logic: Callable[[ModuleCall], ModuleResult], options: Mapping[str, Any], **constraints: Any) -> None:
     """Run `logic` as a module and exit. `constraints` are AnsibleModule's, such as mutually_exclusive."""
     # Thousands of objects are read and kept; by default Python would search them for cycles again and again.
     gc.set_threshold(100_000)
@@ -40,7 +40,7 @@ def run(logic: Callable[[Task], Outcome], options: Mapping[str, Any], **constrai
     if folder := os.environ.get(WORKING_FOLDER_VARIABLE):
         os.chdir(folder)
     try:
-        outcome = logic(Task(module.params, module.check_mode, progress))
+        outcome = logic(ModuleCall(module.params, module.check_mode, progress))
     except MachinistError as error:
         module.fail_json(msg=progress.mask(str(error)), exception=None, **_masked(error.details, progress))
     except Exception as error:

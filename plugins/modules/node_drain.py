@@ -146,10 +146,10 @@ node_dead:
 
 from dataclasses import fields
 
+from ..module_utils._call import ModuleResult
 from ..module_utils._kube.drain.model import DrainOptions
 from ..module_utils._kube_auth import KUBE_AUTH_OPTIONS, connect_with_options
-from ..module_utils._module import Task, run
-from ..module_utils._outcome import Outcome
+from ..module_utils._module import ModuleCall, run
 from ..module_utils._workflows.node_drain import ensure_cordoned, ensure_drained, ensure_uncordoned
 
 OPTIONS = {
@@ -167,7 +167,7 @@ OPTIONS = {
 }
 
 
-def node_drain(task: Task) -> Outcome:
+def node_drain(task: ModuleCall) -> ModuleResult:
     name, state = task.params["name"], task.params["state"]
     options = DrainOptions(**{field.name: task.params[field.name] for field in fields(DrainOptions)})
     with connect_with_options(task.params) as client:

@@ -8,9 +8,9 @@ from unittest import mock
 
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import Registry
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.ssh import SshBackend
+from ansible_collections.machinist.k8s.plugins.module_utils._call import ModuleCall
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import Marks
-from ansible_collections.machinist.k8s.plugins.module_utils._outcome import Task
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.bootstrap import node_bootstrap
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.create import machine_create
 from ansible_collections.machinist.k8s.plugins.module_utils._workflows.lease import cluster_lease
@@ -77,7 +77,7 @@ class History:
         return next((pool for pool in self.declaration["pools"] if pool["name"] == name), None)
 
     def call(self, workflow, *, check=False, **params):
-        outcome = workflow(Task({"cluster": self.declaration, **params}, check), self._clients)
+        outcome = workflow(ModuleCall({"cluster": self.declaration, **params}, check), self._clients)
         return {**outcome.results, "changed": outcome.changed, "warnings": outcome.warnings}
 
     def provision(self, confirm="shop", forget=()):

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import openssh
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows import access, kubeconfig
+from ansible_collections.machinist.k8s.plugins.module_utils._observe import api as access
+from ansible_collections.machinist.k8s.plugins.module_utils._workflows import kubeconfig
 
 from tests.lab import binaries
 from tests.lab.apiserver import eventually

@@ -15,7 +15,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model import fields
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import parse_credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.digest import digest
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec, PoolSpec
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.inputs import load, parse_cluster
+from ansible_collections.machinist.k8s.plugins.module_utils._observe.inputs import load, parse_cluster
 
 from tests.lab.modules import fail, succeed
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2] / "plugins/module_utils"
-LAYERS = ["_workflows", "_backends", "_host", "_kube", "_image", "_model"]
+LAYERS = ["_workflows", "_observe", "_backends", "_host", "_kube", "_image", "_model"]
 MEET_ANSIBLE = {"_module.py", "_kube_auth.py"}
 
 

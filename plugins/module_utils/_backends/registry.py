@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import InvalidInput
-from .._model.declaration import FOREIGN_BACKEND, Parser
 from .._model.fields import nearest
+from .._model.parser import FOREIGN_BACKEND, Parser
 from .._model.spec import ClusterSpec
 from .base import Backend
 

@@ -10,7 +10,7 @@ import yaml
 from .._errors import Unreachable
 from .._model.machine import PREFIX, require_known_format
 from .._model.values import Version
-from .._model.world import Facts
+from .._model.world import ClusterFacts
 from .._yaml import load_trusted
 from .client import Json, KubeClient, segment
 
@@ -24,13 +24,13 @@ NETWORK_ROLE = "machinist:builtin-network"
 KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy"
 
 
-def read_facts(client: KubeClient, *, own: bool) -> Facts:
+def read_facts(client: KubeClient, *, own: bool) -> ClusterFacts:
     configuration = _document(client.get(KUBEADM_CONFIG), "ClusterConfiguration")
     networking = configuration.get("networking") or {}
     public = (_document(client.get(CLUSTER_INFO), "kubeconfig").get("clusters") or [{}])[0].get("cluster") or {}
     record = ((client.get(RECORD) or {}).get("data") or {}) if own else {}
     require_known_format(record.get("format", RECORD_FORMAT), RECORD_FORMAT, "The ConfigMap kube-system/machinist")
-    return Facts(
+    return ClusterFacts(
         version=Version.find(str(configuration.get("kubernetesVersion", ""))),
         endpoint=public.get("server", "").removeprefix("https://"),
         ca=public.get("certificate-authority-data", ""),

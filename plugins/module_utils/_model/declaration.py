@@ -1,183 +1,99 @@
-"""From what the user wrote to a ClusterSpec."""
+"""The declaration with the files that it names read in, and the digests by which we tell what has been applied."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from .._errors import InvalidInput
-from .fields import (
-    MAX_ITEMS,
-    MAX_NESTING,
-    MAX_VALUES,
-    Section,
-    check_size,
-    describe,
-    is_empty,
-    join_path,
-    require_mapping,
-)
-from .merge import merge
-from .rules import check_cluster
-from .sections import Hook, NodeKubeadm, Packages, Proxy, Rollout, Scripts, Ssh
-from .spec import ClusterSpec, Host, Inherited, PoolSpec
-from .unused import check_unused
+from .digest import digest
+from .node import Node
+from .phases import Phase
+from .spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
+from .world import ClusterFacts, World
 
-FOREIGN_BACKEND = re.compile(r"[a-z_][a-z0-9_]*(\.[a-z_][a-z0-9_]*){2}")
-
-# Sections that merge key by key: cluster, then pool, then host.
-_LAYERED: Mapping[str, Section[Any]] = {
-    "ssh": Section(Ssh),
-    "packages": Section(Packages),
-    "rollout": Section(Rollout),
-    "scripts": Section(Scripts),
-}
-_Layers = Mapping[str, Mapping[str, Any]]
-_HOST = Section(Host)
+# These can change on a running node.
+IN_PLACE = {Phase.TRUST: "proxy or trusted_cas", Phase.RUNTIME: "registries", Phase.ENDPOINT: "the API's addresses"}
 
 
-class BackendKind(Protocol):
-    """What parsing needs to know of a backend's class."""
+@dataclass(frozen=True)
+class Declaration:
+    """secrets: a slow digest of the proxy and registry passwords. setup_items: the picked item's label, by pool."""
 
-    @property
-    def settings_type(self) -> type[Any]: ...
-    @property
-    def takes_hosts(self) -> bool: ...
-    @property
-    def default_remediation(self) -> str: ...
-    def validate(self, pool: PoolSpec, cluster: ClusterSpec) -> None: ...
+    cluster: ClusterSpec
+    secrets: str = ""
+    manifests: Sequence[Mapping[str, Any]] = ()
+    setup_items: Mapping[str, str] = field(default_factory=dict)
+    _digests: dict[Any, str] = field(default_factory=dict, repr=False, compare=False)
 
+    def phases(self, pool: PoolSpec, facts: ClusterFacts) -> list[Phase]:
+        """Those that apply to the pool in this cluster, skipped ones included."""
+        left_out = set()
+        if pool.bootstrap is Bootstrap.SCRIPTS:
+            left_out |= {Phase.HOST, Phase.PACKAGES, Phase.RUNTIME}
+        if not facts.stable_name:
+            left_out.add(Phase.ENDPOINT)
+        if not self.uses_builtin_network(facts):
+            left_out.add(Phase.NETWORK)
+        return [phase for phase in Phase if phase not in left_out]
 
-class Parser:
-    """`find` takes a backend's name and the path where it was written."""
+    def uses_builtin_network(self, facts: ClusterFacts) -> bool:
+        return self.cluster.network.cni == "builtin" and (facts.builtin_network or not self.cluster.join)
 
-    def __init__(self, backend_names: tuple[str, ...], find: Callable[[str, str], BackendKind]) -> None:
-        self._backend_names = backend_names
-        self._find = find
+    def digest_of(self, phase: Phase, pool: PoolSpec) -> str:
+        """Of the declared inputs, not of our scripts, so that a new release alone changes no machine."""
+        key = (phase, pool.name)
+        if key not in self._digests:
+            cluster = self.cluster
+            shared = cluster.kubeadm
+            inputs = {
+                Phase.TRUST: (cluster.proxy, cluster.trusted_cas, self.secrets if cluster.proxy else ""),
+                Phase.RUNTIME: (cluster.registries, cluster.proxy, cluster.trusted_cas, self.secrets),
+                Phase.KUBEADM: (
+                    pool.kubeadm,
+                    cluster.cloud_provider,
+                    shared.kubelet_configuration,
+                    (shared.cluster_configuration, cluster.kube_vip) if pool.is_control_plane else None,
+                ),
+            }
+            self._digests[key] = digest(inputs.get(phase))
+        return self._digests[key]
 
-    def parse(self, declaration: Any) -> ClusterSpec:
-        # Wider than the limits of one document in it, which are reported with that document's name.
-        check_size(declaration, "cluster", nesting=2 * MAX_NESTING, values=5 * MAX_VALUES)
-        raw = dict(require_mapping(declaration, ""))
-        if "machinist_cluster" in raw:
-            raise InvalidInput("cluster", "holds the key machinist_cluster.", hint="Pass that key's value.")
-        raw_pools = raw.pop("pools", None)
-        section = Section(ClusterSpec)
-        values, layers = self._level(section, raw, "", {})
-        if "join" in raw and "join" not in values:
-            values["join"] = section.settings["join"]["kind"].parse({}, "join")
-        cluster = section.build({**values, "pools": (), "hooks": _with_scripts(values.get("hooks", {}))}, "")
-        self._find(cluster.backend, "backend")
-        if not isinstance(raw_pools, list | tuple) or len(raw_pools) > MAX_ITEMS:
-            raise InvalidInput("pools", f"must be a list of pools, not {describe(raw_pools)}.")
-        cluster = replace(
-            cluster,
-            ssh=Ssh(**layers.get("ssh", {})),
-            proxy=None if cluster.proxy == Proxy() else cluster.proxy,
-            backend_settings={name: given for name, given in layers.items() if name not in _LAYERED},
-            pools=tuple(self._pool(item, f"pools[{i}]", cluster, layers) for i, item in enumerate(raw_pools)),
-        )
-        check_cluster(cluster)
-        written = {pool.path: _written(item) for pool, item in zip(cluster.pools, raw_pools, strict=True)}
-        check_unused(cluster, {"": _written(raw), **written})
-        for pool in cluster.pools:
-            self._find(pool.backend, pool.path).validate(pool, cluster)
-        return cluster
-
-    def _level(self, section: Section[Any], raw: Any, path: str, above: _Layers) -> tuple[dict[str, Any], _Layers]:
-        """The plain values of one level, and its layered sections laid over those above."""
-        raw = require_mapping(raw, path)
-        foreign = [key for key in raw if FOREIGN_BACKEND.fullmatch(str(key))]
-        layered = {name for name in _LAYERED if name in section.settings} | {*self._backend_names, *foreign}
-        values = section.given({key: raw[key] for key in raw if key not in layered}, path, also=layered)
-        if "backend" in values:
-            values["backend"] = values["backend"].strip().lower()
-        layers = dict(above)
-        for name in sorted(layered & raw.keys()):
-            where = join_path(path, name)
-            part = _LAYERED.get(name) or Section(self._find(name, where).settings_type)
-            layers[name] = {**above.get(name, {}), **({} if is_empty(raw[name]) else part.given(raw[name], where))}
-        return values, layers
-
-    def _pool(self, raw: Any, path: str, cluster: ClusterSpec, above: _Layers) -> PoolSpec:
-        raw = dict(require_mapping(raw, path))
-        has_hosts, raw_hosts = "hosts" in raw, raw.pop("hosts", None)
-        section = Section(PoolSpec)
-        values, layers = self._level(section, raw, path, above)
-        inherited = {name: getattr(cluster, name) for name in Section(Inherited).settings}
-        hooks = _with_scripts({**cluster.hooks, **values.get("hooks", {})})
-        values = {**inherited, **values, "hooks": hooks, "path": path}
-        values |= {
-            name: part.build(layers[name], f"{path}.{name}") for name, part in _LAYERED.items() if layers.get(name)
+    def built_from(self, spec: MachineSpec) -> dict[str, Any]:
+        pool = spec.pool
+        joins_by_itself = None
+        if pool.bootstrap is Bootstrap.CLOUD_INIT:
+            joins_by_itself = [self.digest_of(phase, pool) for phase in (Phase.TRUST, Phase.RUNTIME, Phase.KUBEADM)]
+        return {
+            "image": (pool.image, pool.image_checksum.lower()),
+            "cloud_init": (pool.cloud_init, pool.user_data, joins_by_itself),
         }
-        backend = self._find(values["backend"], f"{path}.backend")
-        self._refuse_other_backends(raw, path, values["backend"])
-        if "count" in raw and is_empty(raw["count"]):
-            raise InvalidInput(f"{path}.count", "is empty.", hint="Give the number of machines.")
-        if backend.takes_hosts:
-            if values.get("hosts_from") and not has_hosts:
-                raise InvalidInput(f"{path}.hosts_from", "needs Ansible's inventory.", hint="List them under hosts.")
-            if not isinstance(raw_hosts, list | tuple):
-                raise InvalidInput(f"{path}.hosts", "must be a list of machines.", hint="Or give hosts_from.")
-            hosts = [
-                self._host(host, f"{path}.hosts[{i}]", values["backend"], layers) for i, host in enumerate(raw_hosts)
-            ]
-            if values.get("count", len(hosts)) != len(hosts):
-                raise InvalidInput(f"{path}.count", "differs from the number of hosts.", hint="Leave it out.")
-            values |= {"hosts": tuple(sorted(hosts, key=lambda host: host.name)), "count": len(hosts)}
-        elif raw_hosts or values.get("hosts_from"):
-            field = "hosts" if raw_hosts else "hosts_from"
-            raise InvalidInput(
-                f"{path}.{field}", f"is not for {values['backend']}.", hint="Use count, or backend: ssh."
-            )
-        values["settings"] = self._settings(values["backend"], layers)
-        values["remediation"] = values["remediation"] or backend.default_remediation
-        values["kubeadm"] = _node_kubeadm(cluster.kubeadm, values.get("kubeadm", NodeKubeadm()))
-        values["skip_phases"] = tuple(sorted(set(values["skip_phases"])))
-        if values.get("taints"):
-            values["taints"] = tuple(sorted(values["taints"]))
-        return section.build(values, path)
 
-    def _host(self, raw: Any, path: str, backend: str, above: _Layers) -> Host:
-        raw = {"name": raw} if isinstance(raw, str) else raw
-        values, layers = self._level(_HOST, raw, path, above)
-        self._refuse_other_backends(raw, path, backend)
-        values |= {"ssh": Ssh(**layers.get("ssh", {})), "settings": self._settings(backend, layers)}
-        return _HOST.build({"address": values.get("name"), **values}, path)
+    def stale_phases(self, node: Node, pool: PoolSpec, world: World) -> list[Phase]:
+        """What must be applied again on a complete node."""
+        if node.record is None or pool.bootstrap is Bootstrap.CLOUD_INIT:
+            return []
+        stale = []
+        for phase in self.phases(pool, world.facts):
+            if phase is Phase.ENDPOINT:
+                done = pool.is_control_plane or list(node.record.endpoints) == list(world.api_addresses)
+                done = done or not world.api_addresses
+            else:
+                done = phase not in IN_PLACE or node.record.condition(phase).is_done(self.digest_of(phase, pool))
+            if not done and phase not in pool.skip_phases:
+                stale.append(phase)
+        return stale
 
-    def _refuse_other_backends(self, raw: Mapping[str, Any], path: str, backend: str) -> None:
-        """The cluster's level may have settings of any: they find the machines of a pool that was dropped."""
-        for key in _written(raw):
-            if key not in (backend, *_LAYERED) and (key in self._backend_names or FOREIGN_BACKEND.fullmatch(key)):
-                hint = f"Remove it, or give the pool backend: {key}."
-                raise InvalidInput(f"{path}.{key}", f"has no meaning on the {backend} backend.", hint=hint)
-
-    def _settings(self, backend: str, layers: _Layers) -> Any:
-        given = {} if backend in _LAYERED else layers.get(backend, {})  # `ssh` is also the section on logging in.
-        return Section(self._find(backend, "backend").settings_type).build(given, backend)
-
-
-def _written(raw: Mapping[str, Any]) -> list[str]:
-    """The keys that say something."""
-    return [
-        key
-        for key, value in raw.items()
-        if not is_empty(value) and value not in ({}, [])
-        # Only a label means something without a value.
-        if key == "labels" or not isinstance(value, Mapping) or not all(map(is_empty, value.values()))
-    ]
-
-
-def _with_scripts(hooks: Mapping[Any, Hook]) -> dict[Any, Hook]:
-    return {phase: hook for phase, hook in hooks.items() if hook != Hook()}
-
-
-def _node_kubeadm(cluster: NodeKubeadm, pool: NodeKubeadm) -> NodeKubeadm:
-    return NodeKubeadm(
-        join_configuration=merge(cluster.join_configuration, pool.join_configuration),
-        kubelet_args={**cluster.kubelet_args, **pool.kubelet_args},
-        patches={**cluster.patches, **pool.patches},
-        ignore_preflight_errors=tuple(sorted({*cluster.ignore_preflight_errors, *pool.ignore_preflight_errors})),
-    )
+    def cluster_record(self) -> dict[str, str]:
+        """What our ConfigMap should hold, apart from the version."""
+        cluster, kubeadm = self.cluster, self.cluster.kubeadm
+        shared = (kubeadm.cluster_configuration, kubeadm.kubelet_configuration, kubeadm.kube_proxy_configuration)
+        return {
+            "name": cluster.name,
+            "cni": cluster.network.cni,
+            "kube_proxy": str(cluster.network.kube_proxy).lower(),
+            "kube_vip": cluster.kube_vip.address if cluster.kube_vip else "",
+            "configuration": digest(shared),
+            "init_configuration": digest(kubeadm.init_configuration),
+            "manifests": digest(self.manifests),
+        }

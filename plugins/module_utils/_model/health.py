@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._errors import Refused
-from .declared import Declared
+from .declaration import Declaration
 from .machine import State
 from .node import Activity, Node
 from .plan import Action, Plan, Step, some
 from .sections import Health, Limits
 from .spec import PoolSpec
 from .unchangeable import check_unchangeable
-from .world import Api, Found, World
+from .world import ApiState, FoundMachine, World
 
 
-def remediation_plan(declared: Declared, world: World, now: float) -> Plan:
+def remediation_plan(declared: Declaration, world: World, now: float) -> Plan:
     check_unchangeable(declared, world)
     cluster = declared.cluster
-    if world.api not in (Api.UP, Api.UNUSED):
+    if world.api not in (ApiState.UP, ApiState.UNUSED):
         # Without the API no machine can be judged. Switching a control plane on is the one repair that needs none.
         steps = [
             Step(Action.START, found.name, pool.name, "it is off, and the API does not answer")
@@ -82,7 +82,7 @@ def _diagnose_pool(pool: PoolSpec, health: Health, world: World, now: float) -> 
         yield Step(Action.CREATE, "", pool.name, f"pool {pool.name} has {len(machines) + len(alone)} of {pool.count}")
 
 
-def diagnose(found: Found, health: Health, world: World, now: float) -> tuple[Action, str] | None:
+def diagnose(found: FoundMachine, health: Health, world: World, now: float) -> tuple[Action, str] | None:
     machine, pool, node = found.machine, found.spec.pool, world.nodes.get(found.name)
     if machine.evacuating or (node and node.activity == Activity.EVACUATING):
         return Action.EVACUATE, "its host asks it to leave" if machine.evacuating else "it has left its host"

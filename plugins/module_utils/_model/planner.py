@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from .._errors import Refused
-from .declared import IN_PLACE, Declared
+from .declaration import IN_PLACE, Declaration
 from .digest import digest
 from .machine import State
 from .naming import new_names, number_of, refuse_clash
@@ -16,19 +16,19 @@ from .plan import Action, Plan, Step, some
 from .spec import Bootstrap, PoolSpec
 from .unchangeable import check_unchangeable, check_versions
 from .values import without_files
-from .world import Api, Found, World
+from .world import ApiState, FoundMachine, World
 
 
-def make_plan(declared: Declared, world: World, *, forget: Collection[str] = (), prefer: Sequence[str] = ()) -> Plan:
+def make_plan(declared: Declaration, world: World, *, forget: Collection[str] = (), prefer: Sequence[str] = ()) -> Plan:
     """`forget` names orphans to give up on. New machines take the names in `prefer` where those are free."""
     check_unchangeable(declared, world)
     check_versions(declared.cluster, world)
-    if world.api is Api.LOST:
+    if world.api is ApiState.LOST:
         raise Refused(f"{world.problem} We never start a second cluster.", hint="Restore one, or run teardown first.")
     return _Planner(declared, world, forget, prefer).plan()
 
 
-def teardown_plan(declared: Declared, world: World, *, forget: Collection[str] = ()) -> Plan:
+def teardown_plan(declared: Declaration, world: World, *, forget: Collection[str] = ()) -> Plan:
     cluster = declared.cluster
     reason = "drain and leave the cluster" if cluster.join else "teardown"
     approval = f"tears down {cluster.name}"
@@ -64,7 +64,7 @@ def removal_step(world: World, name: str, reason: str, *, first: bool = False, a
     )
 
 
-def replacement_reasons(declared: Declared, world: World, found: Found) -> list[str]:
+def replacement_reasons(declared: Declaration, world: World, found: FoundMachine) -> list[str]:
     """Why only a new machine can be what is declared."""
     pool, node = found.spec.pool, world.nodes.get(found.name)
     reasons = [str(drift) for drift in found.drift if not drift.in_place]
@@ -91,7 +91,7 @@ def _orphan_warning(world: World, name: str) -> str:
 
 
 class _Planner:
-    def __init__(self, declared: Declared, world: World, forget: Collection[str], prefer: Sequence[str]) -> None:
+    def __init__(self, declared: Declaration, world: World, forget: Collection[str], prefer: Sequence[str]) -> None:
         self.declared, self.cluster, self.world = declared, declared.cluster, world
         self.forget, self.prefer = set(forget), prefer
         self.steps: list[Step] = []
@@ -101,7 +101,7 @@ class _Planner:
 
     def plan(self) -> Plan:
         world = self.world
-        members: defaultdict[str, list[Found]] = defaultdict(list)
+        members: defaultdict[str, list[FoundMachine]] = defaultdict(list)
         for found in sorted(world.machines.values(), key=lambda found: (number_of(found.name), found.name)):
             if not self._leaves(found):
                 members[found.spec.pool.name].append(found)
@@ -110,13 +110,13 @@ class _Planner:
         ]
         for pool in sorted(self.cluster.pools, key=lambda pool: (not pool.is_control_plane, pool.name)):
             self._pool(pool, members[pool.name], held.count(pool.name))
-        partial = world.api is Api.UNKNOWN
+        partial = world.api is ApiState.UNKNOWN
         if partial:
             self.steps = [step for step in self.steps if step.action in (Action.START, Action.CREATE)]
             self.steps.append(Step(Action.WAIT, "", "", world.problem))
-        elif world.api is Api.ABSENT:
+        elif world.api is ApiState.ABSENT:
             self._choose_initialiser()
-        elif world.api is Api.UP:
+        elif world.api is ApiState.UP:
             self._members()
             self._cluster()
         return Plan(self.cluster, Plan.ordered(self.steps), self.warnings, self.orphans, partial)
@@ -145,7 +145,7 @@ class _Planner:
         self.steps.append(Step(action, name, pool.name, reason, target, approval))
 
     def _remove(self, name: str, reason: str, *, first: bool = False, approval: str = "") -> None:
-        first = first or self.world.api is Api.ABSENT
+        first = first or self.world.api is ApiState.ABSENT
         self.steps.append(removal_step(self.world, name, reason, first=first, approval=approval))
 
     def _orphan(self, name: str, pool: str) -> None:
@@ -159,7 +159,7 @@ class _Planner:
             self.orphans.append(name)
             self.warnings.append(_orphan_warning(self.world, name))
 
-    def _leaves(self, found: Found) -> bool:
+    def _leaves(self, found: FoundMachine) -> bool:
         """Plans the removal of a machine that has no place in a pool, whatever the count."""
         name, node, pool = found.name, self.world.nodes.get(found.name), self.cluster.pool(found.spec.pool.name)
         unlisted = pool is not None and found.spec.host is not None and name not in pool.hosts_by_name
@@ -182,8 +182,12 @@ class _Planner:
             return False
         return True
 
-    def _is_unjoined(self, found: Found) -> bool:
-        return found.spec.pool.makes_nodes and self.world.api is not Api.UNKNOWN and found.name not in self.world.nodes
+    def _is_unjoined(self, found: FoundMachine) -> bool:
+        return (
+            found.spec.pool.makes_nodes
+            and self.world.api is not ApiState.UNKNOWN
+            and found.name not in self.world.nodes
+        )
 
     def _holds_place(self, node: Node) -> bool:
         """For a Node without a machine: it is removed only if its machine is surely gone."""
@@ -201,7 +205,7 @@ class _Planner:
             self._orphan(node.name, node.pool)
         return not gone and node.name not in self.forget
 
-    def _pool(self, pool: PoolSpec, members: list[Found], held: int) -> None:
+    def _pool(self, pool: PoolSpec, members: list[FoundMachine], held: int) -> None:
         # An orphan keeps a new machine from being made in its place, but no live one has to go for it.
         surplus = max(0, sum(found.machine.confirmed for found in members) - pool.count)
         leaving = sorted((f for f in members if f.machine.confirmed), key=self._worth)[:surplus] if surplus else []
@@ -229,11 +233,11 @@ class _Planner:
             )
             self._join(name, pool)
 
-    def _is_broken(self, found: Found) -> bool:
+    def _is_broken(self, found: FoundMachine) -> bool:
         node, member = self.world.nodes.get(found.name), self.world.member_of(found.name)
         return found.is_down or bool(node and node.complete and (not node.alive or (member and not member.serves)))
 
-    def _worth(self, found: Found) -> tuple[bool, bool, bool, bool, int]:
+    def _worth(self, found: FoundMachine) -> tuple[bool, bool, bool, bool, int]:
         """The lowest goes first."""
         node = self.world.nodes.get(found.name)
         outdated = bool(replacement_reasons(self.declared, self.world, found))
@@ -252,7 +256,7 @@ class _Planner:
             what = f"{pool.role.replace('_', ' ')} of {pool.kubernetes_version}{f', by setup {item}' if item else ''}"
             self._add(Action.JOIN, name, pool, f"{reason or 'a new'} {what}")
 
-    def _machine(self, pool: PoolSpec, found: Found) -> None:
+    def _machine(self, pool: PoolSpec, found: FoundMachine) -> None:
         name, machine, node = found.name, found.machine, self.world.nodes.get(found.name)
         if not machine.confirmed and (node or not pool.hosts):
             self.warnings.append(f"{name} cannot be read, so it is left as it is: {machine.reason}")
@@ -276,7 +280,7 @@ class _Planner:
         else:
             self._node(pool, found, node)
 
-    def _node(self, pool: PoolSpec, found: Found, node: Node) -> None:
+    def _node(self, pool: PoolSpec, found: FoundMachine, node: Node) -> None:
         name, record = node.name, node.record
         if node.version and node.version != pool.kubernetes_version:
             self._add(Action.UPGRADE, name, pool, f"version {node.version} -> {pool.kubernetes_version}; in place")
@@ -299,7 +303,7 @@ class _Planner:
         if not node.alive and not found.is_down:
             self.warnings.append(f"Node {name} is not Ready: {node.readiness.message.rstrip('.')}. Run remediate.")
 
-    def _upgrade_before_leaving(self, found: Found) -> None:
+    def _upgrade_before_leaving(self, found: FoundMachine) -> None:
         """No kubelet may be newer than any API server, also one that is about to go."""
         pool, node = found.spec.pool, self.world.nodes.get(found.name)
         if node and node.version and node.version != pool.kubernetes_version:

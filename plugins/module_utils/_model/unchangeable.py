@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._errors import InvalidInput
-from .declared import Declared
+from .declaration import Declaration
 from .machine import Marks
 from .rules import MAX_KUBELET_LAG
 from .spec import Bootstrap, ClusterSpec, PoolSpec
@@ -13,7 +13,7 @@ _NEW_POOL = "Put it back; to move, add a pool of another name and then drop this
 _NEW_CLUSTER = "Put it back, or tear the cluster down."
 
 
-def check_unchangeable(declared: Declared, world: World) -> None:
+def check_unchangeable(declared: Declaration, world: World) -> None:
     cluster = declared.cluster
     pools = {pool.name: pool for pool in cluster.pools}
     for found in world.machines.values():

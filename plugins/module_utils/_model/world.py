@@ -17,7 +17,7 @@ from .values import Version
 STABLE_NAME_SUFFIX = ".machinist.internal"
 
 
-class Api(StrEnum):
+class ApiState(StrEnum):
     UNUSED = "unused"  # The declaration makes no nodes.
     ABSENT = "absent"  # Every machine has said that it holds no cluster.
     UNKNOWN = "unknown"  # There may be a cluster, and it does not answer.
@@ -26,7 +26,7 @@ class Api(StrEnum):
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundMachine:
     """A machine of ours, or one that may be. For a pool that was dropped, `spec` is made up from what was stored."""
 
     spec: MachineSpec
@@ -43,7 +43,7 @@ class Found:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class ClusterFacts:
     """What the cluster says of itself. `version` is kubeadm's, which a join must use. `record` is our ConfigMap."""
 
     version: Version | None = None
@@ -71,15 +71,15 @@ class World:
     unlisted: why a backend that only Nodes or unused settings name could not be listed.
     """
 
-    api: Api
-    machines: Mapping[str, Found] = field(default_factory=dict)
+    api: ApiState
+    machines: Mapping[str, FoundMachine] = field(default_factory=dict)
     strangers: Mapping[tuple[str, str, str], Machine] = field(default_factory=dict)
     locations: Mapping[str, str] = field(default_factory=dict)
     listed: frozenset[tuple[str, str]] = frozenset()
     nodes: Mapping[str, Node] = field(default_factory=dict)
     other_nodes: Mapping[str, Node] = field(default_factory=dict)
     members: Sequence[Member] | None = None
-    facts: Facts = field(default_factory=Facts)
+    facts: ClusterFacts = field(default_factory=ClusterFacts)
     tokens: Mapping[str, str] = field(default_factory=dict)
     initialiser: str = ""
     problem: str = ""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from .._errors import MachinistError
 from .._model.plan import some
 from .._waiting import side_by_side
-from .session import Session
+from .session import ClusterSession
 
 DETAILED_FAILURES = 5
 
@@ -24,7 +24,7 @@ class Abandoned(MachinistError):
 
 
 def for_each(
-    session: Session, names: Sequence[str], verb: str, work: Callable[[str], None], *, limit: int | None = None
+    session: ClusterSession, names: Sequence[str], verb: str, work: Callable[[str], None], *, limit: int | None = None
 ) -> None:
     """Raises at the end, naming each machine, phase and cause."""
     limits = session.cluster.limits

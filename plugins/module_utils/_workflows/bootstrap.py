@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, Refused
 from .._model.node import Activity
 from .._model.phases import Phase, Reason
 from .._model.plan import Action, Plan, columns, some
 from .._model.planner import make_plan
 from .._model.spec import Bootstrap
-from .._model.world import Api, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, World
 from .batch import for_each
 from .cluster_setup import configure_cluster
 from .create import Ensured, ensure_machines
@@ -21,11 +21,11 @@ from .invitations import revoke_tokens
 from .joining import Timings, join
 from .node_records import with_conditions, write_record
 from .results import outcome_of
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 from .visit import visit
 
 
-def node_bootstrap(task: Task, clients: Clients | None = None) -> Outcome:
+def node_bootstrap(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names = task.params.get("names")
     with open_session(task, clients, writes=True) as session:
         world, created = _create_first(session, names, task.params.get("create") or ())
@@ -53,7 +53,7 @@ def node_bootstrap(task: Task, clients: Clients | None = None) -> Outcome:
         return outcome_of([*created.steps, *steps], warnings=created.warnings, timings=rounded, table=_table(rounded))
 
 
-def _create_first(session: Session, names: Sequence[str] | None, create: Sequence[str]) -> tuple[World, Ensured]:
+def _create_first(session: ClusterSession, names: Sequence[str] | None, create: Sequence[str]) -> tuple[World, Ensured]:
     """Gives the world after it. Reading all of that again is most of what adding a worker to a large cluster costs."""
     look = session.observe if session.check_mode else session.observe_awake
     if not create:
@@ -66,12 +66,12 @@ def _create_first(session: Session, names: Sequence[str] | None, create: Sequenc
         found.spec.pool.is_control_plane or found.spec.pool.bootstrap is Bootstrap.CLOUD_INIT
         for found in created.machines.values()
     )
-    if session.check_mode or (world.api is Api.UP and nothing_else_changed):
+    if session.check_mode or (world.api is ApiState.UP and nothing_else_changed):
         return dataclasses.replace(world, machines={**world.machines, **created.machines}), created
     return look(), created
 
 
-def _act(session: Session, world: World, plan: Plan) -> Timings:
+def _act(session: ClusterSession, world: World, plan: Plan) -> Timings:
     if plan.of(Action.CONFIGURE_CLUSTER):
         configure_cluster(session, world)
     for name in plan.names(Action.TIDY):
@@ -90,21 +90,21 @@ def _act(session: Session, world: World, plan: Plan) -> Timings:
     new_control_planes = any(world.machines[name].spec.pool.is_control_plane for name in plan.names(Action.JOIN))
     if new_control_planes and not failure:
         reconfigure(session, session.observe_awake())
-    elif world.api is Api.UP and plan.of(Action.CONFIGURE):
+    elif world.api is ApiState.UP and plan.of(Action.CONFIGURE):
         reconfigure(session, world, plan.names(Action.CONFIGURE))
     if failure:
         raise failure
     return timings
 
 
-def _relabel(session: Session, world: World, name: str) -> None:
+def _relabel(session: ClusterSession, world: World, name: str) -> None:
     if record := world.nodes[name].record:
         session.begin(name, "setting labels and taints")
         write_record(session, world.machines[name], record)
         session.report(name, "Updated", "Labels and taints follow the pool.")
 
 
-def reconfigure(session: Session, world: World, names: Collection[str] | None = None) -> None:
+def reconfigure(session: ClusterSession, world: World, names: Collection[str] | None = None) -> None:
     """Apply the phases whose inputs have changed, on the named nodes or on all that can be reached."""
     stale = {
         name: phases

@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, TimedOut
 from .._host.probe import Probe, certificates_of, log_of, probe
 from .._host.shell import Shell
@@ -15,11 +16,10 @@ from .._model.machine import State
 from .._model.phases import Phase, Reason
 from .._model.plan import columns, some
 from .._model.spec import Bootstrap
-from .._model.world import Api, Found, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, FoundMachine, World
 from .._waiting import NotYet, side_by_side, wait_for
 from .info import missing_machines
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 
 CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id")
 CERTIFICATE_WARNING_DAYS = 60
@@ -53,7 +53,7 @@ class Report:
         }
 
 
-def bootstrap_check(task: Task, clients: Clients | None = None) -> Outcome:
+def bootstrap_check(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names = task.params.get("names")
     with open_session(task, clients, writes=False) as session:
         reports: dict[str, Report] = {}
@@ -98,10 +98,10 @@ def bootstrap_check(task: Task, clients: Clients | None = None) -> Outcome:
         if wrong := sorted((report for report in ordered if report.problem), key=lambda report: not report.final):
             others = f"\nAlso wrong: {some([report.name for report in wrong[1:]])}." if wrong[1:] else ""
             raise MachinistError(f"{wrong[0].name} fails the check {wrong[0].problem}{others}", details=results)
-        return Outcome(results=results, warnings=[warning for report in ordered for warning in report.warnings])
+        return ModuleResult(results=results, warnings=[warning for report in ordered for warning in report.warnings])
 
 
-def _check(session: Session, world: World, found: Found) -> Report:
+def _check(session: ClusterSession, world: World, found: FoundMachine) -> Report:
     report, machine, pool = Report(found.name), found.machine, found.spec.pool
     if not machine.confirmed:
         report.note("ssh", False, machine.reason)
@@ -113,7 +113,7 @@ def _check(session: Session, world: World, found: Found) -> Report:
     node = world.nodes.get(found.name)
     if pool.bootstrap is Bootstrap.CLOUD_INIT:
         report.unchecked.append("ssh and cloud_init: a machine with bootstrap: cloud_init is never logged in to")
-        if world.api is Api.UP:
+        if world.api is ApiState.UP:
             report.note(
                 "kubeadm", node is not None and not world.is_stale(node), "it has not joined from its user data"
             )
@@ -144,7 +144,7 @@ def _check(session: Session, world: World, found: Found) -> Report:
     return report
 
 
-def _check_inside(report: Report, found: Found, shell: Shell, seen: Probe) -> None:
+def _check_inside(report: Report, found: FoundMachine, shell: Shell, seen: Probe) -> None:
     pool = found.spec.pool
     if seen.cloud_init == "absent" or Phase.CLOUD_INIT in pool.skip_phases:
         report.unchecked.append("cloud_init: it is skipped, or the machine has none")

@@ -9,11 +9,11 @@ from .._model.digest import digest
 from .._model.phases import Phase, Reason
 from .._model.spec import Bootstrap
 from .._model.world import World
-from .session import Session
+from .session import ClusterSession
 from .visit import visit
 
 
-def configure_cluster(session: Session, world: World, *, just_started: bool = False) -> None:
+def configure_cluster(session: ClusterSession, world: World, *, just_started: bool = False) -> None:
     """The record is written last, so that work which is cut off is done again."""
     cluster, facts, ask = session.cluster, world.facts, session.access.ask
     if cluster.join:
@@ -46,7 +46,7 @@ def configure_cluster(session: Session, world: World, *, just_started: bool = Fa
     ask("the cluster's record", lambda client: kube_cluster.write_record(client, wanted))
 
 
-def _upload_configuration(session: Session, world: World) -> None:
+def _upload_configuration(session: ClusterSession, world: World) -> None:
     found, facts = session.access.control_plane.found, world.facts
     if found.spec.pool.bootstrap is Bootstrap.SCRIPTS:
         return

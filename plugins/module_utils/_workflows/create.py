@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._backends.base import NewMachine
+from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, Refused
 from .._host.kubeadm import unattended_join_script
 from .._host.kubeadm_config import NodeInputs
@@ -19,14 +20,13 @@ from .._model.plan import Action, Step, some
 from .._model.planner import make_plan
 from .._model.spec import Bootstrap, MachineSpec, PoolSpec
 from .._model.unchangeable import too_new
-from .._model.world import Api, Found, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, FoundMachine, World
 from .batch import for_each
 from .invitations import Invitations
 from .phase_scripts import PhaseScripts
 from .power import await_state, switch
 from .results import describe, outcome_of
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 from .user_data import login_keys, user_data
 
 
@@ -36,10 +36,10 @@ class Ensured:
 
     steps: list[Step]
     warnings: list[str]
-    machines: dict[str, Found]
+    machines: dict[str, FoundMachine]
 
 
-def machine_create(task: Task, clients: Clients | None = None) -> Outcome:
+def machine_create(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     with open_session(task, clients, writes=True) as session:
         world = session.observe()
         ensured = ensure_machines(session, world, task.params.get("names"), wait=task.params.get("wait", True))
@@ -47,7 +47,7 @@ def machine_create(task: Task, clients: Clients | None = None) -> Outcome:
         return outcome_of(ensured.steps, warnings=ensured.warnings, machines=described)
 
 
-def ensure_machines(session: Session, world: World, names: Sequence[str] | None, *, wait: bool) -> Ensured:
+def ensure_machines(session: ClusterSession, world: World, names: Sequence[str] | None, *, wait: bool) -> Ensured:
     session.check_names(names, world)
     steps, warnings = _due(session, world, names)
     pools = {pool.name: pool for pool in session.cluster.pools}
@@ -74,7 +74,7 @@ def ensure_machines(session: Session, world: World, names: Sequence[str] | None,
     return Ensured(steps, warnings, machines)
 
 
-def _due(session: Session, world: World, names: Sequence[str] | None) -> tuple[list[Step], list[str]]:
+def _due(session: ClusterSession, world: World, names: Sequence[str] | None) -> tuple[list[Step], list[str]]:
     """The steps to take now, and a warning for those that are left for later."""
     plan = make_plan(session.declared, world, prefer=names or ())
     pools = {pool.name: pool for pool in session.cluster.pools}
@@ -83,7 +83,7 @@ def _due(session: Session, world: World, names: Sequence[str] | None) -> tuple[l
         found, pool = world.machines.get(step.machine), pools[step.pool]
         if step.action is Action.REPLACE or (step.action is Action.RESIZE and pool.makes_nodes):
             later.append(f"{step.machine} differs from its pool ({step.reason}); provision or upgrade applies that.")
-        elif step.action is Action.CREATE and pool.bootstrap is Bootstrap.CLOUD_INIT and world.api is not Api.UP:
+        elif step.action is Action.CREATE and pool.bootstrap is Bootstrap.CLOUD_INIT and world.api is not ApiState.UP:
             waiting.append(step.machine)
         elif step.action is not Action.CREATE or found is None or not found.machine.ready:
             steps.append(step)
@@ -96,13 +96,13 @@ def spec_of(pool: PoolSpec, name: str) -> MachineSpec:
     return MachineSpec(name, pool, pool.hosts_by_name.get(name))
 
 
-def resize(session: Session, found: Found) -> None:
+def resize(session: ClusterSession, found: FoundMachine) -> None:
     if confirmed := session.fleet.confirm(found):
         session.begin(found.name, f"changing {', '.join(map(str, found.drift))}")
         session.fleet.backend(found.spec.pool).update(found.spec, confirmed.machine)
 
 
-def create(session: Session, world: World, specs: Sequence[MachineSpec]) -> None:
+def create(session: ClusterSession, world: World, specs: Sequence[MachineSpec]) -> None:
     fleet, by_name = session.fleet, {spec.name: spec for spec in specs}
     for spec in specs:
         refuse_clash(world, spec.pool, spec.name)
@@ -132,7 +132,7 @@ def create(session: Session, world: World, specs: Sequence[MachineSpec]) -> None
     )
 
 
-def _own_phases(session: Session, world: World, spec: MachineSpec, invitations: Invitations) -> list[Script]:
+def _own_phases(session: ClusterSession, world: World, spec: MachineSpec, invitations: Invitations) -> list[Script]:
     """The phases of a machine that joins from its user data."""
     pool, facts, cluster = spec.pool, world.facts, session.cluster
     scripts, backend = PhaseScripts(session, spec), session.fleet.backend(pool)

@@ -7,14 +7,14 @@ from .._kube.drain.model import DrainOptions
 from .._kube.drain.node import drain
 from .._kube.nodes import set_activity
 from .._model.node import Activity, Node
-from .session import Session
+from .session import ClusterSession
 
 
-def mark(session: Session, name: str, activity: Activity | None, *, deadline: float | None = None) -> None:
+def mark(session: ClusterSession, name: str, activity: Activity | None, *, deadline: float | None = None) -> None:
     session.access.ask("the Node", lambda client: set_activity(client, name, activity, deadline=deadline), subject=name)
 
 
-def drain_node(session: Session, name: str, purpose: Activity, options: DrainOptions | None = None) -> None:
+def drain_node(session: ClusterSession, name: str, purpose: Activity, options: DrainOptions | None = None) -> None:
     settings = session.cluster.drain
     options = options or DrainOptions(
         timeout=max(settings.timeout, 1),
@@ -29,12 +29,12 @@ def drain_node(session: Session, name: str, purpose: Activity, options: DrainOpt
     )
 
 
-def lift_cordon(session: Session, node: Node) -> None:
+def lift_cordon(session: ClusterSession, node: Node) -> None:
     session.begin(node.name, "lifting an earlier run's cordon")
     undo_cordon(session, node.name, node.cordon)
 
 
-def undo_cordon(session: Session, name: str, purpose: str | None) -> None:
+def undo_cordon(session: ClusterSession, name: str, purpose: str | None) -> None:
     session.access.ask(
         "the uncordon", lambda client: uncordon(client, name, only_ours=True, purpose=purpose), subject=name
     )

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import time
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import Refused, TimedOut
 from .._kube.drain.model import DrainOptions
 from .._model.node import Activity
 from .._model.plan import Action, Step
 from .._model.spec import Bootstrap
-from .._model.world import Api, Found, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, FoundMachine, World
 from .._waiting import NotYet, wait_for
 from .batch import for_each
 from .draining import drain_node, mark, undo_cordon
@@ -20,10 +20,10 @@ from .membership import require_all_serve
 from .node_records import await_node, await_ready
 from .replacing import replace
 from .results import outcome_of
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 
 
-def machine_evacuate(task: Task, clients: Clients | None = None) -> Outcome:
+def machine_evacuate(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names = task.params.get("names")
     with open_session(task, clients, writes=True) as session:
         world = session.observe_awake()
@@ -44,7 +44,7 @@ def machine_evacuate(task: Task, clients: Clients | None = None) -> Outcome:
         return outcome_of(steps, evacuated=[step.machine for step in steps])
 
 
-def evacuate_all(session: Session, world: World, names: list[str]) -> None:
+def evacuate_all(session: ClusterSession, world: World, names: list[str]) -> None:
     control_planes = [name for name in names if world.machines[name].spec.pool.is_control_plane]
     for_each(
         session,
@@ -56,19 +56,19 @@ def evacuate_all(session: Session, world: World, names: list[str]) -> None:
         for_each(session, [name], "evacuate", lambda name: _evacuate(session, session.observe_awake(), name))
 
 
-def _evacuate(session: Session, world: World, name: str) -> None:
+def _evacuate(session: ClusterSession, world: World, name: str) -> None:
     found, node = world.machines[name], world.nodes.get(name)
     pool = found.spec.pool
     timeout = session.fleet.timeout("boot", pool) + session.access.patience
     if found.machine.evacuating:
-        if pool.is_control_plane and world.api is Api.UP:
+        if pool.is_control_plane and world.api is ApiState.UP:
             require_all_serve(session, f"move {name}")
         if node:
             _drain(session, name, node.evacuation_deadline or time.time() + session.cluster.timeouts.evacuation)
         session.begin(name, "leaving its host")
         session.fleet.backend(pool).evacuate(found.spec, found.machine)
 
-    def back() -> Found | NotYet:
+    def back() -> FoundMachine | NotYet:
         now = session.fleet.refresh(found)
         if now is None:
             raise Refused(f"{name} is gone.")
@@ -97,7 +97,7 @@ def _evacuate(session: Session, world: World, name: str) -> None:
     session.report(name, "Updated", f"Machine {name} has moved to another host.")
 
 
-def _drain(session: Session, name: str, deadline: float) -> None:
+def _drain(session: ClusterSession, name: str, deadline: float) -> None:
     """The host's own drain is stuck until the machine goes, so nothing may hold it past the deadline."""
     session.begin(name, "its host asks it to leave")
     mark(session, name, Activity.EVACUATING, deadline=deadline)

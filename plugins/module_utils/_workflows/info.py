@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError
 from .._host.probe import probe
 from .._model.naming import new_names, number_of
 from .._model.spec import Bootstrap
-from .._model.world import Found, World
-from .._outcome import Outcome, Task
+from .._model.world import FoundMachine, World
 from .._waiting import side_by_side
 from .results import absent, describe
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 
 
-def machine_info(task: Task, clients: Clients | None = None) -> Outcome:
+def machine_info(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names, wanted_id = task.params.get("names"), task.params.get("provider_id")
     with open_session(task, clients, writes=False) as session:
         world = session.observe(thorough=True)
@@ -33,10 +33,10 @@ def machine_info(task: Task, clients: Clients | None = None) -> Outcome:
         every = sorted(
             [*described, *missing], key=lambda m: (order.get(m["pool"], len(order)), number_of(m["name"]), m["name"])
         )
-        return Outcome(results={"machines": every}, warnings=world.unlisted)
+        return ModuleResult(results={"machines": every}, warnings=world.unlisted)
 
 
-def missing_machines(session: Session, world: World, names: list[str] | None) -> list[dict[str, Any]]:
+def missing_machines(session: ClusterSession, world: World, names: list[str] | None) -> list[dict[str, Any]]:
     """Those that are declared or named and do not exist."""
     missing: dict[str, dict[str, Any]] = {}
     for pool in session.cluster.pools:
@@ -56,7 +56,7 @@ def missing_machines(session: Session, world: World, names: list[str] | None) ->
     ]
 
 
-def _describe(session: Session, world: World, found: Found) -> dict[str, Any]:
+def _describe(session: ClusterSession, world: World, found: FoundMachine) -> dict[str, Any]:
     node, pool = world.nodes.get(found.name), found.spec.pool
     if node and node.complete and not world.is_stale(node):
         return describe(found, node, bootstrapped=True)

@@ -6,36 +6,38 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, Unreachable
 from .._host.ssh import openssh
 from .._model.node import Node
-from .._model.world import Found
-from .._outcome import Outcome, Task
+from .._model.world import FoundMachine
 from .._waiting import side_by_side
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 
 
-def machine_inventory(task: Task, clients: Clients | None = None) -> Outcome:
+def machine_inventory(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     with open_session(task, clients, writes=False) as session:
         listing = session.fleet.list_machines()
-        machines: Mapping[str, Found] = listing.machines
+        machines: Mapping[str, FoundMachine] = listing.machines
         nodes: Mapping[str, Node] = {}
         if any(map(_needs_its_node, machines.values())):
             world = session.observe()
             machines, nodes = world.machines, world.nodes
-        return Outcome(results=inventory_of(session, machines, nodes), warnings=listing.unlisted)
+        return ModuleResult(results=inventory_of(session, machines, nodes), warnings=listing.unlisted)
 
 
-def _needs_its_node(found: Found) -> bool:
+def _needs_its_node(found: FoundMachine) -> bool:
     """Whose a machine is, and its host key, are on its Node where the backend cannot keep them."""
     machine = found.machine
     return not (found.spec.host or found.is_down or (machine.confirmed and machine.host_key))
 
 
-def inventory_of(session: Session, machines: Mapping[str, Found], nodes: Mapping[str, Node]) -> dict[str, Any]:
+def inventory_of(
+    session: ClusterSession, machines: Mapping[str, FoundMachine], nodes: Mapping[str, Node]
+) -> dict[str, Any]:
     """`hosts` are those that there is a way to; `left_out` says why there is none to the others."""
 
-    def entry(found: Found) -> dict[str, Any] | str:
+    def entry(found: FoundMachine) -> dict[str, Any] | str:
         try:
             return _host(session, found, nodes.get(found.name))
         except MachinistError as error:
@@ -49,7 +51,7 @@ def inventory_of(session: Session, machines: Mapping[str, Found], nodes: Mapping
     }
 
 
-def _host(session: Session, found: Found, node: Node | None) -> dict[str, Any]:
+def _host(session: ClusterSession, found: FoundMachine, node: Node | None) -> dict[str, Any]:
     pool, machine = found.spec.pool, found.machine
     if found.is_down or not (machine.confirmed or found.spec.host):
         raise Unreachable(f"It is {machine.state}. {machine.reason}")
@@ -75,7 +77,7 @@ def _host(session: Session, found: Found, node: Node | None) -> dict[str, Any]:
     }
 
 
-def _connection(session: Session, found: Found, node: Node | None) -> dict[str, Any]:
+def _connection(session: ClusterSession, found: FoundMachine, node: Node | None) -> dict[str, Any]:
     login = session.fleet.login(found, node)
     if login.route.open_socket and not login.route.proxy_command:
         raise Unreachable("OpenSSH cannot open its port-forward from here.", hint="See docs/inventory.md.")

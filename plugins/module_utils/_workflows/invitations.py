@@ -15,32 +15,32 @@ from .._host.shell import output_of
 from .._kube import tokens
 from .._model.spec import PoolSpec
 from .._model.values import Version
-from .._model.world import Facts, World
-from .session import Session
+from .._model.world import ClusterFacts, World
+from .session import ClusterSession
 
 # A shared token is handed out for this long, and then outlives the longest join that may have begun with it.
 HAND_OUT_SECONDS = 300
 
 
 class Invitations:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ClusterSession) -> None:
         self._session = session
         self._lock = threading.Lock()
         self._shared: tuple[float, Invitation] | None = None
         self.issued = False
 
-    def for_worker(self, facts: Facts, pool: PoolSpec) -> Invitation:
+    def for_worker(self, facts: ClusterFacts, pool: PoolSpec) -> Invitation:
         with self._lock:
             if self._shared is None or time.monotonic() - self._shared[0] > HAND_OUT_SECONDS:
                 seconds = HAND_OUT_SECONDS + self._session.fleet.timeout("phase", pool)
                 self._shared = time.monotonic(), self._issue(facts, tokens.FOR_WORKERS, seconds)
             return self._shared[1]
 
-    def for_user_data(self, facts: Facts, pool: PoolSpec, name: str) -> Invitation:
+    def for_user_data(self, facts: ClusterFacts, pool: PoolSpec, name: str) -> Invitation:
         fleet = self._session.fleet
         return self._issue(facts, name, fleet.timeout("boot", pool) + fleet.timeout("phase", pool))
 
-    def for_control_plane(self, facts: Facts, pool: PoolSpec, version: Version) -> Invitation:
+    def for_control_plane(self, facts: ClusterFacts, pool: PoolSpec, version: Version) -> Invitation:
         session = self._session
         # The token comes first: it is how a later run knows that the uploaded certificates are ours to delete.
         invitation = self._issue(facts, tokens.FOR_CONTROL_PLANE, session.fleet.timeout("phase", pool))
@@ -60,7 +60,7 @@ class Invitations:
         session.access.ask("the upload of certificates", upload)
         return dataclasses.replace(invitation, certificate_key=key)
 
-    def _issue(self, facts: Facts, purpose: str, seconds: int) -> Invitation:
+    def _issue(self, facts: ClusterFacts, purpose: str, seconds: int) -> Invitation:
         if not (facts.endpoint and facts.ca):
             raise Refused("That cluster was not made by kubeadm: it has no ConfigMap kube-public/cluster-info.")
         session, token = self._session, tokens.new_token()
@@ -75,7 +75,7 @@ class Invitations:
         return Invitation(facts.endpoint, token, tokens.ca_hash(facts.ca))
 
 
-def revoke_tokens(session: Session, world: World) -> None:
+def revoke_tokens(session: ClusterSession, world: World) -> None:
     """All of ours, but for those that machines still booting have in their user data."""
     for name, purpose in session.access.ask(
         "the join tokens", lambda client: tokens.list_tokens(client, session.cluster.name)

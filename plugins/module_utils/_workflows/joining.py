@@ -20,13 +20,13 @@ from .._model.node import NodeRecord
 from .._model.phases import Condition, Phase, Reason
 from .._model.spec import Bootstrap, PoolSpec
 from .._model.unchangeable import too_new
-from .._model.world import STABLE_NAME_SUFFIX, Api, Facts, Found, World
+from .._model.world import STABLE_NAME_SUFFIX, ApiState, ClusterFacts, FoundMachine, World
 from .batch import Abandoned, PhaseFailed, for_each
 from .cluster_setup import configure_cluster
 from .invitations import Invitations, revoke_tokens
 from .membership import remove_member, require_all_serve
 from .node_records import await_node, await_ready, new_record, with_conditions, write_record
-from .session import Session
+from .session import ClusterSession
 from .visit import Visit, visit
 
 Timings = dict[str, dict[str, float]]
@@ -34,10 +34,10 @@ JOIN_TRIES = 3
 
 
 def join(
-    session: Session, world: World, names: Sequence[str], *, initialiser: str = "", finish_only: bool = False
+    session: ClusterSession, world: World, names: Sequence[str], *, initialiser: str = "", finish_only: bool = False
 ) -> Timings:
     """With `finish_only`, a machine on which kubeadm has not succeeded is only cleared of what the attempt left."""
-    if world.api is not Api.UP and not initialiser:
+    if world.api is not ApiState.UP and not initialiser:
         raise Refused(
             "There is no cluster to join yet.", hint="Bootstrap a control plane first, or with these machines."
         )
@@ -52,7 +52,7 @@ def join(
 
 
 class _Joining:
-    def __init__(self, session: Session, world: World, initialiser: str, finish_only: bool) -> None:
+    def __init__(self, session: ClusterSession, world: World, initialiser: str, finish_only: bool) -> None:
         self.session, self.world = session, world
         self.invitations = Invitations(session)
         self.timings: Timings = {}
@@ -109,7 +109,7 @@ class _Joining:
                     write_record(session, host.found, with_conditions(record, host.conditions, endpoints))
             raise
 
-    def _run(self, host: Visit, phase: Phase, facts: Facts, script: Callable[[], Script]) -> None:
+    def _run(self, host: Visit, phase: Phase, facts: ClusterFacts, script: Callable[[], Script]) -> None:
         if phase in self.session.declared.phases(host.pool, facts):
             host.run(script())
 
@@ -131,7 +131,7 @@ class _Joining:
             if host.pool.bootstrap is Bootstrap.SCRIPTS:
                 script = self._startup(host, "init")
             else:
-                facts = Facts(endpoint=self._new_endpoint(host.pool))
+                facts = ClusterFacts(endpoint=self._new_endpoint(host.pool))
                 self._run(host, Phase.ENDPOINT, facts, lambda: host.scripts.endpoint(facts, [host.address]))
                 version, interface = host.scripts.kubeadm_version(facts), host.probe.addresses[host.address]
                 script = init_script(host.inputs(), version, facts.endpoint, interface)
@@ -143,7 +143,7 @@ class _Joining:
     def _meet_new_cluster(self, host: Visit, record: NodeRecord) -> None:
         session = self.session
         world = session.observe_awake()
-        if world.api is not Api.UP:
+        if world.api is not ApiState.UP:
             raise MachinistError(
                 f"{host.name} ran its first phase without error, yet holds no cluster. {world.problem}"
             )
@@ -168,7 +168,7 @@ class _Joining:
             self.session.progress.say(host.name, f"prepared; waiting for {self._initialiser}")
             with host.phase("waiting"):
                 self._init_ended.wait()
-        if self.world.api is not Api.UP:
+        if self.world.api is not ApiState.UP:
             raise Abandoned("The cluster did not start.")
 
     def _join_patiently(self, host: Visit) -> None:
@@ -239,7 +239,7 @@ class _Joining:
             setup_script("startup", item, cluster=cluster, spec=host.found.spec, address=host.address, **given), intent
         )
 
-    def _adopt(self, found: Found) -> None:
+    def _adopt(self, found: FoundMachine) -> None:
         """A machine that joins from its user data is only waited for."""
         session, pool, started = self.session, found.spec.pool, time.monotonic()
         try:
@@ -264,7 +264,7 @@ class _Joining:
             raise PhaseFailed(Phase.KUBEADM, error) from error
         self.timings[found.name] = {Phase.KUBEADM: time.monotonic() - started}
 
-    def _finish(self, found: Found, record: NodeRecord) -> None:
+    def _finish(self, found: FoundMachine, record: NodeRecord) -> None:
         session, pool = self.session, found.spec.pool
         skipped = Phase.READY in pool.skip_phases
         if not skipped:

@@ -13,16 +13,16 @@ from typing import Any
 
 import yaml
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import InvalidInput, MachinistError, Refused
 from .._folders import write_private
 from .._host.ssh.openssh import tunnel_user
 from .._kube.client import segment
 from .._model.machine import CLUSTER_LABEL
 from .._model.plan import Action, Plan, Step
-from .._model.world import STABLE_NAME_SUFFIX, Api, World
-from .._outcome import Outcome, Task
-from .access import API_PORT, ControlPlane
-from .session import Clients, Session, open_session
+from .._model.world import STABLE_NAME_SUFFIX, ApiState, World
+from .._observe.api import API_PORT, ControlPlane
+from .session import Clients, ClusterSession, open_session
 
 Kubeconfig = dict[str, Any]
 
@@ -30,7 +30,7 @@ RENEW_SECONDS = 30 * 86400
 ANSWER_SECONDS = 5
 
 
-def cluster_kubeconfig(task: Task, clients: Clients | None = None) -> Outcome:
+def cluster_kubeconfig(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     with open_session(task, clients, writes=False) as session:
         cluster, secret = session.cluster, task.params.get("secret")
         path = task.params.get("path") or ("" if secret else cluster.kubeconfig)
@@ -40,8 +40,8 @@ def cluster_kubeconfig(task: Task, clients: Clients | None = None) -> Outcome:
             raise InvalidInput("path", "is needed.", hint="Or give secret, or kubeconfig in the declaration.")
         if not session.find_api():
             if task.check_mode:
-                return Outcome(True, {"path": path or None, "server": None})
-            if session.observe_awake().api is not Api.UP:
+                return ModuleResult(True, {"path": path or None, "server": None})
+            if session.observe_awake().api is not ApiState.UP:
                 raise Refused(f"There is no cluster {cluster.name} yet.", hint="Run provision.")
         changes, server = {}, None
         if path:
@@ -50,12 +50,14 @@ def cluster_kubeconfig(task: Task, clients: Clients | None = None) -> Outcome:
             changes[f"Secret {secret['namespace']}/{secret['name']}"] = _to_secret(session, secret)
         written = [where for where, changed in changes.items() if changed]
         diff = {"prepared": "".join(f"write {where}\n" for where in written)} if written else None
-        return Outcome(bool(written), {"path": str(Path(path).absolute()) if path else None, "server": server}, diff)
+        return ModuleResult(
+            bool(written), {"path": str(Path(path).absolute()) if path else None, "server": server}, diff
+        )
 
 
-def kubeconfig_is_current(session: Session, world: World, plan: Plan) -> bool:
+def kubeconfig_is_current(session: ClusterSession, world: World, plan: Plan) -> bool:
     """Also refuses, before anything changes, a file that provision could not write in the end."""
-    if not session.cluster.kubeconfig or world.api is Api.UNUSED:
+    if not session.cluster.kubeconfig or world.api is ApiState.UNUSED:
         return True
     present = _read_file(Path(session.cluster.kubeconfig), session.access.ca)
     return (
@@ -63,17 +65,17 @@ def kubeconfig_is_current(session: Session, world: World, plan: Plan) -> bool:
     )
 
 
-def may_outdate_kubeconfig(session: Session, steps: Sequence[Step]) -> bool:
+def may_outdate_kubeconfig(session: ClusterSession, steps: Sequence[Step]) -> bool:
     return bool(session.cluster.kubeconfig) and not session.check_mode and _moves_api(session, steps)
 
 
-def _moves_api(session: Session, steps: Sequence[Step]) -> bool:
+def _moves_api(session: ClusterSession, steps: Sequence[Step]) -> bool:
     workers = {pool.name for pool in session.cluster.pools if not pool.is_control_plane}
     quiet = (Action.LABEL, Action.CONFIGURE, Action.TIDY)
     return any(step.pool and step.pool not in workers and step.action not in quiet for step in steps)
 
 
-def remove_kubeconfig(session: Session, world: World) -> None:
+def remove_kubeconfig(session: ClusterSession, world: World) -> None:
     """Only one that is known to be this cluster's: by its CA, or by naming one of the machines that go."""
     path = Path(session.cluster.kubeconfig)
     if not session.cluster.kubeconfig or not path.is_file():
@@ -89,7 +91,7 @@ def remove_kubeconfig(session: Session, world: World) -> None:
             path.unlink()
 
 
-def _to_file(session: Session, path: Path) -> tuple[bool, str]:
+def _to_file(session: ClusterSession, path: Path) -> tuple[bool, str]:
     present = _read_file(path, session.access.ca)
     document = (
         present if present and _works(session, session.access.control_plane_names, present) else _reachable(session)
@@ -104,7 +106,7 @@ def _to_file(session: Session, path: Path) -> tuple[bool, str]:
     return changed, document["clusters"][0]["cluster"]["server"]
 
 
-def _to_secret(session: Session, secret: Mapping[str, Any]) -> bool:
+def _to_secret(session: ClusterSession, secret: Mapping[str, Any]) -> bool:
     """For use from another cluster, so with an address that needs neither SSH nor the controller's loopback."""
     client = session.access.client_for(secret["kubeconfig"], "secret.kubeconfig", secret["context"])
     collection = f"/api/v1/namespaces/{segment(secret['namespace'])}/secrets"
@@ -131,7 +133,7 @@ def _to_secret(session: Session, secret: Mapping[str, Any]) -> bool:
     return True
 
 
-def _reachable(session: Session) -> Kubeconfig:
+def _reachable(session: ClusterSession) -> Kubeconfig:
     control_plane, cluster = session.access.control_plane, session.cluster
     found = control_plane.found
     shared = [
@@ -179,13 +181,13 @@ def _expiry(control_plane: ControlPlane) -> int:
     return int(x509.load_pem_x509_certificate(certificate).not_valid_after_utc.timestamp())
 
 
-def _lasts(session: Session, document: Kubeconfig) -> bool:
+def _lasts(session: ClusterSession, document: Kubeconfig) -> bool:
     """Its end is far, or no nearer than that of the one that we would write."""
     expires: int = _source(document).get("expires", 0)
     return expires - time.time() > RENEW_SECONDS or expires >= _expiry(session.access.control_plane)
 
 
-def _works(session: Session, machines: Collection[str], document: Kubeconfig) -> bool:
+def _works(session: ClusterSession, machines: Collection[str], document: Kubeconfig) -> bool:
     """One that opens a tunnel is not tried, as that would leave a process behind."""
     tunnelled = any("exec" in entry.get("user", {}) for entry in document.get("users") or ())
     return _lasts(session, document) and (
@@ -193,7 +195,7 @@ def _works(session: Session, machines: Collection[str], document: Kubeconfig) ->
     )
 
 
-def _answers(session: Session, document: Kubeconfig) -> bool:
+def _answers(session: ClusterSession, document: Kubeconfig) -> bool:
     try:
         session.access.client_for(document).request("GET", "/api", timeout=ANSWER_SECONDS * session.access.slowness**2)
     except MachinistError:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from .._errors import Refused, TimedOut
 from .._model.quorum import Member, check_all_serve, check_removal, find_member
 from .._waiting import NotYet
-from .session import Session
+from .session import ClusterSession
 
 # A member that has just started, or whose machine is busy, fails a health check or two.
 SECOND_LOOK_SECONDS = 15
 
 
-def require(session: Session, rule: Callable[[Sequence[Member]], None]) -> None:
+def require(session: ClusterSession, rule: Callable[[Sequence[Member]], None]) -> None:
     """Raise `rule`'s refusal if it still stands after a second look."""
     refusals: list[Refused] = []
 
@@ -33,11 +33,11 @@ def require(session: Session, rule: Callable[[Sequence[Member]], None]) -> None:
         raise
 
 
-def require_all_serve(session: Session, purpose: str) -> None:
+def require_all_serve(session: ClusterSession, purpose: str) -> None:
     require(session, lambda members: check_all_serve(members, purpose))
 
 
-def require_removable(session: Session, name: str, address: str) -> None:
+def require_removable(session: ClusterSession, name: str, address: str) -> None:
     def rule(members: Sequence[Member]) -> None:
         if leaving := find_member(members, name, address):
             check_removal(members, leaving)
@@ -45,7 +45,7 @@ def require_removable(session: Session, name: str, address: str) -> None:
     require(session, rule)
 
 
-def remove_member(session: Session, name: str, address: str) -> None:
+def remove_member(session: ClusterSession, name: str, address: str) -> None:
     """The quorum rule is checked on the very list that each try acts on."""
 
     def step(_: object) -> bool | NotYet:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from .._call import ModuleResult
 from .._errors import InvalidInput
 from .._image.architectures import architecture_named
 from .._image.hypervisor import host_architecture
 from .._image.node_image import checked_version, ensure_bundle, ensure_node_image, locate_bundle, locate_node_image
-from .._outcome import Outcome
 from .._progress import Progress
 
 
@@ -22,7 +22,7 @@ def build_requested(
     bundle_only: bool,
     check_mode: bool,
     progress: Progress,
-) -> Outcome:
+) -> ModuleResult:
     versions = requested_versions(kubernetes_version, cluster)
     architecture = architecture_named(architecture).name if architecture else host_architecture()
     images, cached = [], []
@@ -36,7 +36,7 @@ def build_requested(
             ensure_bundle(version, architecture, progress)
         files = {} if bundle_only else {name: str(value) for name, value in asdict(image).items()}
         images.append({"kubernetes_version": version, "architecture": architecture, "bundle": str(bundle), **files})
-    return Outcome(
+    return ModuleResult(
         changed=cached != versions,
         results={"images": images},
         diff={"before": {"cached": cached}, "after": {"cached": versions}},

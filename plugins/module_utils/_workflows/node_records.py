@@ -9,13 +9,13 @@ from .._kube import nodes as kube_nodes
 from .._kube.client import KubeClient
 from .._model.node import Node, NodeRecord
 from .._model.phases import Condition, Phase
-from .._model.world import Found
+from .._model.world import FoundMachine
+from .._observe.machines import host_record
 from .._waiting import NotYet
-from .fleet import host_record
-from .session import Session
+from .session import ClusterSession
 
 
-def new_record(session: Session, found: Found, *, address: str, host_key: str) -> NodeRecord:
+def new_record(session: ClusterSession, found: FoundMachine, *, address: str, host_key: str) -> NodeRecord:
     machine, host = found.machine, found.spec.host
     backend, location = session.fleet.place(found.spec.pool)
     return NodeRecord(
@@ -42,7 +42,7 @@ def with_conditions(
     )
 
 
-def write_record(session: Session, found: Found, record: NodeRecord) -> None:
+def write_record(session: ClusterSession, found: FoundMachine, record: NodeRecord) -> None:
     def write(client: KubeClient) -> None:
         kube_nodes.write_node(
             client, found.name, session.cluster.name, found.spec.pool, record, found.machine.provider_id
@@ -52,7 +52,7 @@ def write_record(session: Session, found: Found, record: NodeRecord) -> None:
 
 
 def await_node(
-    session: Session,
+    session: ClusterSession,
     name: str,
     what: str,
     holds: Callable[[Node], bool],
@@ -73,7 +73,7 @@ def await_node(
     return session.access.ask(what, check, subject=name, timeout=timeout)
 
 
-def await_ready(session: Session, found: Found, *, timeout: float | None = None) -> Node:
+def await_ready(session: ClusterSession, found: FoundMachine, *, timeout: float | None = None) -> Node:
     """Without a pod network of our making, a Node that lacks only that is as ready as we can make it."""
     own_network = session.cluster.network.cni != "none"
     timeout = session.fleet.timeout("ready", found.spec.pool) if timeout is None else timeout

@@ -18,12 +18,12 @@ from .._model.phases import Phase, Reason
 from .._model.sections import Hook
 from .._model.spec import MachineSpec
 from .._model.values import Version
-from .._model.world import Facts
-from .session import Session
+from .._model.world import ClusterFacts
+from .session import ClusterSession
 
 
 class PhaseScripts:
-    def __init__(self, session: Session, spec: MachineSpec, failure: Reason = Reason.FAILED_INIT) -> None:
+    def __init__(self, session: ClusterSession, spec: MachineSpec, failure: Reason = Reason.FAILED_INIT) -> None:
         self._session, self._spec, self._failure = session, spec, failure
 
     def job(self, script: Script, inputs: object = None) -> Script:
@@ -34,7 +34,7 @@ class PhaseScripts:
         hook = pool.hooks.get(phase, Hook()) if phase else Hook()
         return dataclasses.replace(script, job=Job(stamp, hook, self._failure))
 
-    def kubeadm_version(self, facts: Facts) -> Version:
+    def kubeadm_version(self, facts: ClusterFacts) -> Version:
         """A join must use the kubeadm that last made or upgraded the cluster."""
         version = facts.version or (None if self._session.cluster.join else self._session.cluster.kubernetes_version)
         if version is None:
@@ -44,7 +44,7 @@ class PhaseScripts:
     def cloud_init(self) -> Script:
         return self.job(cloud_init_script(self._session.fleet.timeout("boot", self._spec.pool)))
 
-    def trust(self, facts: Facts) -> Script:
+    def trust(self, facts: ClusterFacts) -> Script:
         cluster = self._session.cluster
         subnet = self._session.fleet.backend(self._spec.pool).node_subnet(self._spec)
         direct = no_proxy(cluster, [entry for entry in (facts.endpoint.rpartition(":")[0], subnet) if entry])
@@ -53,12 +53,12 @@ class PhaseScripts:
     def host(self) -> Script:
         return self.job(host_script(self._session.cluster))
 
-    def runtime(self, facts: Facts) -> Script:
+    def runtime(self, facts: ClusterFacts) -> Script:
         return self.job(runtime_script(self._session.cluster, self._session.credentials, self.kubeadm_version(facts)))
 
-    def endpoint(self, facts: Facts, addresses: Sequence[str]) -> Script:
+    def endpoint(self, facts: ClusterFacts, addresses: Sequence[str]) -> Script:
         return self.job(endpoint_script(facts.stable_name, addresses), list(addresses))
 
-    def network(self, facts: Facts) -> Script:
+    def network(self, facts: ClusterFacts) -> Script:
         pod_cidr = facts.pod_cidr or str(self._session.cluster.network.pod_cidr)
         return self.job(network_script(self._spec.name, pod_cidr))

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._call import ModuleCall, ModuleResult
 from .._model.plan import Action, Plan
 from .._model.planner import make_plan, teardown_plan
 from .._model.spec import Bootstrap
-from .._model.world import Api, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, World
 from .inventory import inventory_of
 from .kubeconfig import kubeconfig_is_current
 from .results import outcome_of
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 
 
-def cluster_plan(task: Task, clients: Clients | None = None) -> Outcome:
+def cluster_plan(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     params = task.params
     planner = teardown_plan if params.get("state") == "absent" else make_plan
     with open_session(task, clients, writes=False) as session:
@@ -26,7 +26,7 @@ def cluster_plan(task: Task, clients: Clients | None = None) -> Outcome:
 
         world, plan = look()
         begins = bool(params.get("begin")) and not task.check_mode
-        if begins and plan.steps and world.api is Api.UP and session.take_lease():
+        if begins and plan.steps and world.api is ApiState.UP and session.take_lease():
             world, plan = look()
         stale_kubeconfig = planner is make_plan and not plan.partial and not kubeconfig_is_current(session, world, plan)
         if begins and not plan.partial:
@@ -49,10 +49,12 @@ def cluster_plan(task: Task, clients: Clients | None = None) -> Outcome:
         )
 
 
-def _tasks(session: Session, world: World, plan: Plan) -> dict[str, Any]:
+def _tasks(session: ClusterSession, world: World, plan: Plan) -> dict[str, Any]:
     """Which modules the plan needs, and for which machines."""
     by_themselves = {pool.name for pool in session.cluster.pools if pool.bootstrap is Bootstrap.CLOUD_INIT}
-    late = [step.machine for step in plan.of(Action.CREATE) if step.pool in by_themselves and world.api is not Api.UP]
+    late = [
+        step.machine for step in plan.of(Action.CREATE) if step.pool in by_themselves and world.api is not ApiState.UP
+    ]
     on_nodes = (Action.CONFIGURE_CLUSTER, Action.INIT, Action.JOIN, Action.CONFIGURE, Action.LABEL, Action.TIDY)
     return {
         "remove_first": plan.names(Action.REMOVE_FIRST, Action.REMOVE_MEMBER, Action.FORGET),

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, Refused
 from .._model.fields import Choice
 from .._model.machine import Power, State
 from .._model.plan import some
-from .._model.world import Found
-from .._outcome import Outcome, Task
+from .._model.world import FoundMachine
 from .._waiting import NotYet, wait_for
 from .batch import for_each
 from .results import describe
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 
 _POWERS = {"on": Power.ON, "off": Power.OFF, "restarted": Power.RESTART}
 
 
-def machine_power(task: Task, clients: Clients | None = None) -> Outcome:
+def machine_power(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     word = str(task.params["state"]).lower()
     # YAML reads a bare on or off as a boolean.
     word = {"true": "on", "false": "off", "restart": "restarted"}.get(word, word)
@@ -42,14 +42,14 @@ def machine_power(task: Task, clients: Clients | None = None) -> Outcome:
                 changing or any(f.machine.state is not goal for f in machines.values())
             ):
                 machines = await_state(session, machines.keys(), goal, known=machines)
-        return Outcome(
+        return ModuleResult(
             bool(changing),
             {"machines": [describe(found) for _, found in sorted(machines.items())]},
             diff if changing else None,
         )
 
 
-def switch(session: Session, machines: Sequence[Found], power: Power) -> None:
+def switch(session: ClusterSession, machines: Sequence[FoundMachine], power: Power) -> None:
     by_name = {found.name: found for found in machines}
 
     def switch_one(name: str) -> None:
@@ -64,16 +64,16 @@ def switch(session: Session, machines: Sequence[Found], power: Power) -> None:
 
 
 def await_state(
-    session: Session, names: Collection[str], state: State, *, known: Mapping[str, Found]
-) -> dict[str, Found]:
+    session: ClusterSession, names: Collection[str], state: State, *, known: Mapping[str, FoundMachine]
+) -> dict[str, FoundMachine]:
     """One listing per round, however many machines there are. A terminal machine ends the wait."""
     seen = dict(known)
 
-    def has_arrived(found: Found) -> bool:
+    def has_arrived(found: FoundMachine) -> bool:
         addressed = session.fleet.backend(found.spec.pool).ssh_route(found.spec, found.machine) is not None
         return found.machine.state is state and (addressed or state is not State.RUNNING)
 
-    def check() -> dict[str, Found] | NotYet:
+    def check() -> dict[str, FoundMachine] | NotYet:
         machines = session.fleet.current(names, known=seen)
         seen.update(machines)
         late = {

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from functools import partial
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import Refused
 from .._kube.nodes import check_provider_id, set_provider_id
-from .._model.world import Api
-from .._outcome import Outcome, Task
+from .._model.world import ApiState
 from .session import Clients, open_session
 
 
-def provider_id(task: Task, clients: Clients | None = None) -> Outcome:
+def provider_id(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names = task.params.get("names")
     with open_session(task, clients, writes=True) as session:
         world = session.observe()
         session.check_names(names, world)
-        if world.api is Api.UNKNOWN:
+        if world.api is ApiState.UNKNOWN:
             raise Refused(f"The Nodes cannot be read. {world.problem}")
         ids = {
             name: found.machine.provider_id
@@ -37,6 +37,6 @@ def provider_id(task: Task, clients: Clients | None = None) -> Outcome:
         for name, value in () if task.check_mode else unset.items():
             session.begin(name, f"setting the provider ID {value}")
             session.access.ask("the Node", partial(set_provider_id, name=name, provider_id=value), subject=name)
-        return Outcome(
+        return ModuleResult(
             bool(unset), {"provider_ids": ids}, {"before": dict.fromkeys(unset), "after": unset} if unset else None
         )

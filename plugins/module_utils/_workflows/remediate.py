@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import Denied, MachinistError, Refused
 from .._model.health import diagnose, remediation_plan
 from .._model.machine import Power, State
@@ -14,8 +15,7 @@ from .._model.plan import Action, Plan, Step
 from .._model.planner import make_plan
 from .._model.sections import Health
 from .._model.spec import Bootstrap, PoolSpec
-from .._model.world import Api, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, World
 from .batch import for_each
 from .bootstrap import reconfigure
 from .evacuate import evacuate_all
@@ -27,11 +27,11 @@ from .power import await_state, switch
 from .remove import carry_out, remove
 from .replacing import replace
 from .results import outcome_of
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 from .visit import visit
 
 
-def node_remediate(task: Task, clients: Clients | None = None) -> Outcome:
+def node_remediate(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     with open_session(task, clients, writes=True) as session:
         world = session.observe()
         plan = remediation_plan(session.declared, world, time.time())
@@ -55,7 +55,7 @@ def node_remediate(task: Task, clients: Clients | None = None) -> Outcome:
         )
 
 
-def _repair(session: Session, world: World, plan: Plan) -> list[Step]:
+def _repair(session: ClusterSession, world: World, plan: Plan) -> list[Step]:
     """Gives the further steps that were taken where the first repair did not help."""
     further: list[Step] = []
     gentle = {step.machine: step for step in plan.of(Action.START, Action.RESTART, Action.JOIN)}
@@ -109,7 +109,7 @@ def _repair(session: Session, world: World, plan: Plan) -> list[Step]:
     return further
 
 
-def _try(session: Session, name: str, action: Action) -> str:
+def _try(session: ClusterSession, name: str, action: Action) -> str:
     """Empty if the machine is healthy afterwards, else what is still wrong."""
     world = _readable(session)
     found = world.machines.get(name)
@@ -145,7 +145,7 @@ def _try(session: Session, name: str, action: Action) -> str:
     return ""
 
 
-def _is_blank(session: Session, world: World, name: str) -> bool:
+def _is_blank(session: ClusterSession, world: World, name: str) -> bool:
     """Not every backend can tell that a disk was lost, so the machine is asked."""
     found = world.machines[name]
     if found.spec.pool.bootstrap is Bootstrap.CLOUD_INIT:
@@ -154,14 +154,14 @@ def _is_blank(session: Session, world: World, name: str) -> bool:
         return not host.probe.joined
 
 
-def _readable(session: Session) -> World:
+def _readable(session: ClusterSession) -> World:
     world = session.observe_awake()
-    if world.api not in (Api.UP, Api.UNUSED):
+    if world.api not in (ApiState.UP, ApiState.UNUSED):
         raise Refused(f"Repairs stop, as the cluster cannot be read. {world.problem}")
     return world
 
 
-def _replace(session: Session, pool: PoolSpec, steps: list[Step]) -> None:
+def _replace(session: ClusterSession, pool: PoolSpec, steps: list[Step]) -> None:
     world = _readable(session)
     names = [step.machine for step in steps if step.machine in {*world.machines, *world.nodes}]
     begun = {step.machine for step in steps if step.begun}
@@ -173,7 +173,7 @@ def _replace(session: Session, pool: PoolSpec, steps: list[Step]) -> None:
         for name in names
         if name in begun or name not in world.machines or diagnose(world.machines[name], at_once, world, time.time())
     ]
-    if pool.is_control_plane and world.api is Api.UP:
+    if pool.is_control_plane and world.api is ApiState.UP:
         stale = make_plan(session.declared, world).of(Action.REMOVE_MEMBER)
         carry_out(session, world, [step for step in stale if step.machine not in names])
     if pool.remediation != "replace":

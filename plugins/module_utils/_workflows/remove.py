@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Collection, Sequence
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, Refused
 from .._host.setup_scripts import load_item, setup_script
 from .._kube.nodes import delete_node
@@ -14,8 +15,7 @@ from .._model.phases import Reason
 from .._model.plan import REMOVALS, Action, Plan, Step, some
 from .._model.planner import make_plan, removal_step
 from .._model.spec import Bootstrap
-from .._model.world import Api, Found, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, FoundMachine, World
 from .._waiting import NotYet, wait_for
 from .batch import for_each
 from .bootstrap import reconfigure
@@ -24,13 +24,13 @@ from .draining import drain_node, mark, undo_cordon
 from .membership import remove_member, require_removable
 from .node_records import new_record, write_record
 from .results import outcome_of
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 from .visit import visit
 
 PARALLEL_DRAINS = 10
 
 
-def node_remove(task: Task, clients: Clients | None = None) -> Outcome:
+def node_remove(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names, forget = task.params.get("names"), task.params.get("forget") or ()
     with open_session(task, clients, writes=True) as session:
         world = session.observe_awake()
@@ -55,7 +55,7 @@ def node_remove(task: Task, clients: Clients | None = None) -> Outcome:
         return outcome_of(steps, removed=removed, digest=plan.digest, needs_confirmation=plan.approvals(steps))
 
 
-def carry_out(session: Session, world: World, steps: Sequence[Step]) -> None:
+def carry_out(session: ClusterSession, world: World, steps: Sequence[Step]) -> None:
     for step in steps:
         if step.action is Action.REMOVE_MEMBER:
             _remove_stale_member(session, world, step.machine)
@@ -63,10 +63,10 @@ def carry_out(session: Session, world: World, steps: Sequence[Step]) -> None:
     remove(session, world, [step.machine for step in steps if step.action is not Action.REMOVE_MEMBER], forgotten)
 
 
-def remove(session: Session, world: World, names: Sequence[str], forgotten: Collection[str] = ()) -> None:
+def remove(session: ClusterSession, world: World, names: Sequence[str], forgotten: Collection[str] = ()) -> None:
     """Control planes one by one, the dead first, stopping at the first failure; then workers side by side."""
     control_planes = [name for name in names if _is_control_plane(world, name)]
-    if world.api is Api.UP and control_planes and all(node.name in names for node in world.control_plane_nodes):
+    if world.api is ApiState.UP and control_planes and all(node.name in names for node in world.control_plane_nodes):
         raise Refused("That would remove every control plane.", hint="Add another first, or run teardown.")
     workers = [name for name in names if name not in control_planes]
 
@@ -99,10 +99,10 @@ def _is_control_plane(world: World, name: str) -> bool:
     return found.spec.pool.is_control_plane if found else world.nodes[name].is_control_plane
 
 
-def _remove(session: Session, world: World, name: str, *, forget: bool) -> None:
+def _remove(session: ClusterSession, world: World, name: str, *, forget: bool) -> None:
     known, node = world.machines.get(name), world.nodes.get(name)
     found = session.fleet.confirm(known) if known and not forget else None
-    in_etcd = world.api is Api.UP and _is_control_plane(world, name)
+    in_etcd = world.api is ApiState.UP and _is_control_plane(world, name)
     address = (node.address if node else "") or (known.machine.internal_ip if known else "")
     if in_etcd:
         require_removable(session, name, address)
@@ -132,14 +132,14 @@ def _remove(session: Session, world: World, name: str, *, forget: bool) -> None:
         remove_member(session, name, address)
     if found:
         destroy(session, found, node)
-    if world.api is Api.UP and name not in world.other_nodes:
+    if world.api is ApiState.UP and name not in world.other_nodes:
         session.changed = True
         session.report(name, "Deleted", f"Machine {name} was {'forgotten' if forget else 'removed'}.")
         session.access.ask("the Node's end", lambda client: delete_node(client, name), subject=name)
     session.progress.say(name, "removed")
 
 
-def _point_away(session: Session, name: str) -> None:
+def _point_away(session: ClusterSession, name: str) -> None:
     """No node may be left that knows the API only at the control plane that goes."""
     world = session.observe_awake()
     if not world.facts.stable_name:
@@ -162,7 +162,7 @@ def _point_away(session: Session, name: str) -> None:
         raise Refused(f"{some(stranded)} know the API only at {name}.", hint=hint)
 
 
-def _remove_stale_member(session: Session, world: World, name: str) -> None:
+def _remove_stale_member(session: ClusterSession, world: World, name: str) -> None:
     found = world.machines.get(name)
     address = found.machine.internal_ip if found else ""
     if found and found.machine.ready:
@@ -174,7 +174,7 @@ def _remove_stale_member(session: Session, world: World, name: str) -> None:
     remove_member(session, name, address)
 
 
-def destroy(session: Session, found: Found, node: Node | None) -> None:
+def destroy(session: ClusterSession, found: FoundMachine, node: Node | None) -> None:
     """`found` must have been confirmed just before."""
     pool, backend = found.spec.pool, session.fleet.backend(found.spec.pool)
     if pool.bootstrap is Bootstrap.SCRIPTS and found.machine.ready and (node is None or node.alive or found.spec.host):

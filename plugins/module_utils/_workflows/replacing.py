@@ -14,10 +14,10 @@ from .create import create, spec_of
 from .joining import join
 from .power import await_state
 from .remove import remove
-from .session import Session
+from .session import ClusterSession
 
 
-def replace(session: Session, world: World, pool: PoolSpec, names: Sequence[str], *, remove_first: bool) -> None:
+def replace(session: ClusterSession, world: World, pool: PoolSpec, names: Sequence[str], *, remove_first: bool) -> None:
     """Afterwards the pool has its count without `names`. What an earlier try made already is used, not made again."""
     if remove_first and pool.is_control_plane and all(node.name in names for node in world.control_plane_nodes):
         hint = "Add a control plane first" + ("." if pool.hosts else ", or set rollout.max_surge to 1.")
@@ -30,7 +30,7 @@ def replace(session: Session, world: World, pool: PoolSpec, names: Sequence[str]
         remove(session, session.observe_awake(), names)
 
 
-def _fill(session: Session, world: World, pool: PoolSpec, leaving: Sequence[str]) -> None:
+def _fill(session: ClusterSession, world: World, pool: PoolSpec, leaving: Sequence[str]) -> None:
     staying = [
         found for found in world.machines.values() if found.spec.pool.name == pool.name and found.name not in leaving
     ]

@@ -6,18 +6,18 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._call import ModuleResult
 from .._model.machine import Address, State
 from .._model.node import Node
 from .._model.phases import Condition
 from .._model.plan import Step, table
-from .._model.world import Found
-from .._outcome import Outcome
+from .._model.world import FoundMachine
 
 
 def outcome_of(
     steps: Sequence[Step], *, warnings: Sequence[str] = (), changed: bool | None = None, **results: Any
-) -> Outcome:
-    return Outcome(
+) -> ModuleResult:
+    return ModuleResult(
         changed=bool(steps) if changed is None else changed,
         results={"steps": [step.result() for step in steps], "table": table(steps), **results},
         diff={"prepared": "\n".join(table(steps)) + "\n"} if steps else None,
@@ -26,7 +26,7 @@ def outcome_of(
 
 
 def describe(
-    found: Found,
+    found: FoundMachine,
     node: Node | None = None,
     *,
     bootstrapped: bool | None = None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import InvalidInput, Refused
 from .._kube import cluster as kube_cluster
 from .._model.fields import nearest
@@ -15,8 +16,7 @@ from .._model.planner import make_plan, replacement_reasons
 from .._model.spec import PoolSpec
 from .._model.unchangeable import too_new
 from .._model.values import Version
-from .._model.world import Api, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, World
 from .batch import for_each
 from .cluster_setup import configure_cluster
 from .draining import lift_cordon
@@ -29,11 +29,11 @@ from .power import switch
 from .remove import carry_out
 from .replacing import replace
 from .results import outcome_of
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 from .upgrading import resize_machine, upgrade_components, upgrade_kubelet
 
 
-def node_upgrade(task: Task, clients: Clients | None = None) -> Outcome:
+def node_upgrade(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names, pools = task.params.get("names"), task.params.get("pools")
     with open_session(task, clients, writes=True) as session:
         declared = [pool.name for pool in session.cluster.pools]
@@ -63,7 +63,7 @@ def node_upgrade(task: Task, clients: Clients | None = None) -> Outcome:
 
 class _Rollout:
     def __init__(
-        self, session: Session, world: World, names: Sequence[str] | None, pools: Sequence[str] | None
+        self, session: ClusterSession, world: World, names: Sequence[str] | None, pools: Sequence[str] | None
     ) -> None:
         self.session, self.cluster, self.world = session, session.cluster, world
         self.plan = make_plan(session.declared, world)
@@ -97,13 +97,15 @@ class _Rollout:
                 )
             else:
                 wanted = bool(replaces) and step.pool in self._pools and step.action in (Action.CREATE, Action.JOIN)
-            if (wanted and self.world.api in (Api.UP, Api.UNUSED)) or (wanted and pool and not pool.makes_nodes):
+            if (wanted and self.world.api in (ApiState.UP, ApiState.UNUSED)) or (
+                wanted and pool and not pool.makes_nodes
+            ):
                 chosen.append(step)
         return chosen
 
     def run(self) -> None:
         filling = {step.pool for step in self.steps() if step.action in (Action.CREATE, Action.JOIN)}
-        if self.world.api is Api.UP:
+        if self.world.api is ApiState.UP:
             self._get_ready()
             if not self.cluster.join and self.cluster.kubernetes_version:
                 self._control_planes(self.cluster.kubernetes_version, filling)
@@ -111,7 +113,7 @@ class _Rollout:
             if (
                 pool.name in self._pools
                 and not pool.is_control_plane
-                and (self.world.api is Api.UP or not pool.makes_nodes)
+                and (self.world.api is ApiState.UP or not pool.makes_nodes)
             ):
                 self._workers(pool, filling)
 

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from .._backends.registry import REGISTRY, Registry
+from .._call import ModuleCall
 from .._errors import Denied, InvalidInput, MachinistError, Unreachable
 from .._host.etcd import Etcd
 from .._host.reuse import ReusingDialer
@@ -29,12 +30,11 @@ from .._model.naming import number_of
 from .._model.node import Node
 from .._model.quorum import Member
 from .._model.spec import Bootstrap
-from .._model.world import Api, Found, World
-from .._outcome import Task
+from .._model.world import ApiState, FoundMachine, World
+from .._observe.api import ApiAccess, ApiSearch, Connect
+from .._observe.inputs import load, parse_cluster
+from .._observe.machines import Fleet, MachineListing
 from .._waiting import NotYet, wait_for
-from .access import Access, Connect, Sighting
-from .fleet import Fleet, Listing
-from .inputs import load, parse_cluster
 
 _RUN_ID = Text(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?", "at most 63 letters, digits, '-', '_' and '.'")
 
@@ -48,10 +48,10 @@ class Clients:
     connect: Connect = connect
 
 
-class Session:
+class ClusterSession:
     """With `writes`, observing takes the cluster's Lease as soon as there is an API to take it from."""
 
-    def __init__(self, task: Task, clients: Clients, *, writes: bool) -> None:
+    def __init__(self, task: ModuleCall, clients: Clients, *, writes: bool) -> None:
         self.progress, self.check_mode = task.progress, task.check_mode
         self.credentials = parse_credentials(task.params.get("credentials"), os.environ)
         for secret in self.credentials.secrets():
@@ -64,7 +64,7 @@ class Session:
         self.changed = False
         self._dialer = ReusingDialer(clients.dialer(), self.cluster.limits.parallel)
         self.fleet = Fleet(self.declared, self.credentials, self.progress, clients.registry, self._dialer)
-        self.access = Access(self.cluster, self.credentials, self.fleet, clients.connect, self.progress)
+        self.access = ApiAccess(self.cluster, self.credentials, self.fleet, clients.connect, self.progress)
         self.lease = Lease(lambda: self.access.client, self.cluster.name, self.run_id)
 
     def close(self, *, failed: bool) -> None:
@@ -103,8 +103,8 @@ class Session:
 
     def find_api(self) -> bool:
         """For work that needs the API but no picture of the world."""
-        listing = Listing() if self.cluster.join else self.fleet.list_machines()
-        return self._sight(listing).api is Api.UP
+        listing = MachineListing() if self.cluster.join else self.fleet.list_machines()
+        return self._sight(listing).api is ApiState.UP
 
     def observe(self, *, thorough: bool = False, locked_out: bool = False) -> World:
         """With `thorough`, no Node vouches for a machine: each is inspected.
@@ -117,15 +117,17 @@ class Session:
         except Denied as error:
             if not locked_out or self.cluster.join:
                 raise
-            sighting = Sighting(Api.UNKNOWN, str(error))
-        if sighting.api is Api.UP and self.writes and self.take_lease():
+            sighting = ApiSearch(ApiState.UNKNOWN, str(error))
+        if sighting.api is ApiState.UP and self.writes and self.take_lease():
             return self.observe(thorough=thorough, locked_out=locked_out)
         world = World(**dataclasses.asdict(sighting), locations=self.fleet.locations)
-        if sighting.api is Api.UP:
+        if sighting.api is ApiState.UP:
             try:
                 world = self._with_cluster(world, listing)
             except Unreachable as error:
-                world = dataclasses.replace(world, api=Api.UNKNOWN, problem=str(error), may_wake=not self.cluster.join)
+                world = dataclasses.replace(
+                    world, api=ApiState.UNKNOWN, problem=str(error), may_wake=not self.cluster.join
+                )
         self.fleet.settle(listing, world.nodes, list(listing.machines), thorough=thorough)
         return dataclasses.replace(
             world,
@@ -140,9 +142,9 @@ class Session:
 
         def attempt() -> World | NotYet:
             world = self.observe()
-            if world.api is Api.UNKNOWN and not world.may_wake:
+            if world.api is ApiState.UNKNOWN and not world.may_wake:
                 raise MachinistError(world.problem, hint="Nothing is decided while the cluster cannot be read.")
-            return NotYet(world.problem) if world.api is Api.UNKNOWN else world
+            return NotYet(world.problem) if world.api is ApiState.UNKNOWN else world
 
         first = attempt()  # Outside the wait, so that a backend that is down fails at once.
         if not isinstance(first, NotYet):
@@ -168,13 +170,13 @@ class Session:
                 hint = nearest(name, known) if known else ""
                 raise InvalidInput("names", f"{name!r} is no machine of {self.cluster.name}.", hint=hint)
 
-    def _sight(self, listing: Listing) -> Sighting:
+    def _sight(self, listing: MachineListing) -> ApiSearch:
         if not self.cluster.has_nodes:
-            return Sighting(Api.UNUSED)
+            return ApiSearch(ApiState.UNUSED)
         filing = threading.Lock()
 
-        def settle(found: Found) -> Found | None:
-            own = Listing({found.name: found})
+        def settle(found: FoundMachine) -> FoundMachine | None:
+            own = MachineListing({found.name: found})
             self.fleet.settle(own, {}, [found.name])
             with filing:
                 del listing.machines[found.name]
@@ -184,7 +186,7 @@ class Session:
 
         return self.access.locate(list(listing.machines.values()), self.run_id, settle)
 
-    def _with_cluster(self, world: World, listing: Listing) -> World:
+    def _with_cluster(self, world: World, listing: MachineListing) -> World:
         client, name, own = self.access.client, self.cluster.name, not self.cluster.join
         with ThreadPoolExecutor(2) as pool:
             members = pool.submit(self._members, listing) if own else None
@@ -196,14 +198,14 @@ class Session:
         world = dataclasses.replace(world, nodes=nodes, other_nodes=others, facts=facts, tokens=tokens)
         return dataclasses.replace(world, members=members.result()) if members else world
 
-    def _members(self, listing: Listing) -> Sequence[Member] | None:
+    def _members(self, listing: MachineListing) -> Sequence[Member] | None:
         try:
             return self.etcd().members()
         except Unreachable as error:
             listing.unlisted.append(f"etcd's members were not compared with the machines. {error}")
             return None
 
-    def _nodes(self, listing: Listing) -> tuple[dict[str, Node], dict[str, Node]]:
+    def _nodes(self, listing: MachineListing) -> tuple[dict[str, Node], dict[str, Node]]:
         """Ours and the others. Machines that only a Node knows of are added to `listing`."""
         client, name = self.access.client, self.cluster.name
         nodes: dict[str, Node] = {}
@@ -224,8 +226,8 @@ class Session:
 
 
 @contextlib.contextmanager
-def open_session(task: Task, clients: Clients | None, *, writes: bool) -> Iterator[Session]:
-    session = Session(task, clients or Clients(), writes=writes)
+def open_session(task: ModuleCall, clients: Clients | None, *, writes: bool) -> Iterator[ClusterSession]:
+    session = ClusterSession(task, clients or Clients(), writes=writes)
     failed = True
     try:
         yield session

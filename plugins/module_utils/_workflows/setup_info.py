@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .._call import ModuleResult
 from .._errors import InvalidInput
 from .._host.setup_scripts import DEFAULT_ROLES, read_setup_file
 from .._model.setup_file import SetupItem, pick_item
 from .._model.spec import Role
-from .._outcome import Outcome
 
 
 def describe_setup_file(
     *, path: str, roles: Sequence[str] | None, kubelet_version: Any, control_plane_version: Any
-) -> Outcome:
+) -> ModuleResult:
     versions = {"kubelet_version": kubelet_version, "control_plane_version": control_plane_version}
     for name, value in versions.items():
         if value is not None and not isinstance(value, str):
@@ -24,7 +24,7 @@ def describe_setup_file(
     if kubelet_version is not None:
         choices = [roles] if roles else DEFAULT_ROLES[Role.CONTROL_PLANE if control_plane_version else Role.WORKER]
         results["picked"] = _as_result(pick_item(items, choices, kubelet_version, control_plane_version or "", "path"))
-    return Outcome(results=results)
+    return ModuleResult(results=results)
 
 
 def _as_result(item: SetupItem) -> dict[str, Any]:

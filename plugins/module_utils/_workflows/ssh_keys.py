@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import InvalidInput
 from .._host.authorized_keys import change_keys, read_keys
 from .._host.ssh.keys import parse_public_key, public_key_of, public_keys
 from .._model.spec import MachineSpec
-from .._outcome import Outcome, Task
 from .batch import for_each
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 
 
-def machine_ssh_keys(task: Task, clients: Clients | None = None) -> Outcome:
+def machine_ssh_keys(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names, present = task.params.get("names"), task.params.get("state", "present") == "present"
     lines = {
         parse_public_key(line, f"public_keys[{i}]"): " ".join(line.split())
@@ -44,10 +44,10 @@ def machine_ssh_keys(task: Task, clients: Clients | None = None) -> Outcome:
 
         for_each(session, list(machines), "ssh_keys", apply)
         diff = {"before": {}, "after": changes} if present else {"before": changes, "after": {}}
-        return Outcome(bool(changes), {"changed_machines": sorted(changes)}, diff if changes else None)
+        return ModuleResult(bool(changes), {"changed_machines": sorted(changes)}, diff if changes else None)
 
 
-def _refuse_lockout(session: Session, spec: MachineSpec, leaving: set[str]) -> None:
+def _refuse_lockout(session: ClusterSession, spec: MachineSpec, leaving: set[str]) -> None:
     """With several keys at hand we cannot tell which one a machine accepts, so none of them may go."""
     ours = set(public_keys(spec.ssh, session.credentials))
     if session.fleet.own_key.exists() and session.fleet.backend(spec.pool).local:

@@ -6,20 +6,20 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 
+from .._call import ModuleCall, ModuleResult
 from .._errors import InvalidInput, MachinistError, Refused
 from .._model.plan import Action, Plan, Step, some
 from .._model.planner import removal_step, teardown_plan
-from .._model.world import Api, World
-from .._outcome import Outcome, Task
+from .._model.world import ApiState, World
 from .batch import for_each
 from .invitations import revoke_tokens
 from .kubeconfig import remove_kubeconfig
 from .remove import carry_out, destroy
 from .results import outcome_of
-from .session import Clients, Session, open_session
+from .session import Clients, ClusterSession, open_session
 
 
-def machine_delete(task: Task, clients: Clients | None = None) -> Outcome:
+def machine_delete(task: ModuleCall, clients: Clients | None = None) -> ModuleResult:
     names, confirm = task.params.get("names"), task.params.get("confirm")
     with open_session(task, clients, writes=True) as session:
         if names is None and not confirm and not task.check_mode:
@@ -35,7 +35,7 @@ def machine_delete(task: Task, clients: Clients | None = None) -> Outcome:
         return outcome_of(plan.steps, deleted=[step.machine for step in plan.steps], digest=plan.digest)
 
 
-def _named_steps(session: Session, world: World, names: Sequence[str], *, force: bool) -> list[Step]:
+def _named_steps(session: ClusterSession, world: World, names: Sequence[str], *, force: bool) -> list[Step]:
     if strangers := sorted({name for _, _, name in world.strangers} & set(names) - world.machines.keys()):
         raise Refused(f"{some(strangers)} is not ours.", hint="We leave it untouched.")
     session.check_names(names, world)
@@ -44,17 +44,17 @@ def _named_steps(session: Session, world: World, names: Sequence[str], *, force:
         name
         for name in present
         if world.machines[name].spec.pool.makes_nodes
-        if world.api is Api.UNKNOWN or world.member_of(name) or (name in world.nodes and world.nodes[name].alive)
+        if world.api is ApiState.UNKNOWN or world.member_of(name) or (name in world.nodes and world.nodes[name].alive)
     ]
     if members and not force:
-        verb = "may be" if world.api is Api.UNKNOWN else "is"
+        verb = "may be" if world.api is ApiState.UNKNOWN else "is"
         raise Refused(f"{some(members)} {verb} a live member of the cluster.", hint="Use node_remove, or set force.")
     return [removal_step(world, name, "it was named") for name in present]
 
 
-def _tear_down(session: Session, world: World, confirm: str | None, forget: Sequence[str]) -> Outcome:
+def _tear_down(session: ClusterSession, world: World, confirm: str | None, forget: Sequence[str]) -> ModuleResult:
     cluster, fleet = session.cluster, session.fleet
-    if cluster.join and world.api is not Api.UP:
+    if cluster.join and world.api is not ApiState.UP:
         raise Refused(f"Our nodes cannot be drained, so nothing is destroyed. {world.problem}")
     plan = teardown_plan(session.declared, world, forget=forget)
     backends = [backend for place, backend in fleet.backends.items() if place in world.listed]
@@ -86,7 +86,7 @@ def _tear_down(session: Session, world: World, confirm: str | None, forget: Sequ
     )
 
 
-def _destroy_cluster(session: Session, world: World, plan: Plan) -> None:
+def _destroy_cluster(session: ClusterSession, world: World, plan: Plan) -> None:
     """Control planes go last: until then their Nodes tell a rerun of hosts that have left the declaration."""
     remove_kubeconfig(session, world)
     steps = plan.of(Action.REMOVE)
@@ -98,7 +98,7 @@ def _destroy_cluster(session: Session, world: World, plan: Plan) -> None:
     _destroy_all(session, world, control_planes)
 
 
-def _destroy_all(session: Session, world: World, steps: Sequence[Step]) -> None:
+def _destroy_all(session: ClusterSession, world: World, steps: Sequence[Step]) -> None:
     def destroy_one(name: str) -> None:
         if found := session.fleet.confirm(world.machines[name]):
             destroy(session, found, world.nodes.get(name))

@@ -19,11 +19,13 @@ from .create import resize
 from .draining import drain_node, mark, undo_cordon
 from .node_records import await_node, await_ready
 from .power import await_state
-from .session import Session
+from .session import ClusterSession
 from .visit import Visit, visit
 
 
-def upgrade_components(session: Session, world: World, name: str, version: Version, *, whole_cluster: bool) -> None:
+def upgrade_components(
+    session: ClusterSession, world: World, name: str, version: Version, *, whole_cluster: bool
+) -> None:
     """kubeadm's part on a control plane. Its kubelet follows once every API server has the version."""
     with (
         _reporting(session, name),
@@ -46,7 +48,7 @@ def _run_kubeadm(host: Visit, version: Version, *, whole_cluster: bool) -> None:
         )
 
 
-def upgrade_kubelet(session: Session, world: World, name: str, cluster_version: Version) -> None:
+def upgrade_kubelet(session: ClusterSession, world: World, name: str, cluster_version: Version) -> None:
     found, node = world.machines[name], world.nodes[name]
     version = found.spec.pool.kubernetes_version
     with _out_of_service(session, world, name):
@@ -72,7 +74,7 @@ def upgrade_kubelet(session: Session, world: World, name: str, cluster_version: 
         await_node(session, name, f"the kubelet {version}", lambda seen: seen.version == version)
 
 
-def resize_machine(session: Session, world: World, name: str) -> None:
+def resize_machine(session: ClusterSession, world: World, name: str) -> None:
     found = world.machines[name]
     if name not in world.nodes:
         resize(session, found)
@@ -87,7 +89,7 @@ def resize_machine(session: Session, world: World, name: str) -> None:
 
 
 @contextlib.contextmanager
-def _out_of_service(session: Session, world: World, name: str) -> Iterator[None]:
+def _out_of_service(session: ClusterSession, world: World, name: str) -> Iterator[None]:
     """The mark stays after a failure, so that the next run takes the node up again; our cordon never does."""
     session.begin(name, "updating in place")
     mark(session, name, Activity.UPGRADING)
@@ -106,7 +108,7 @@ def _out_of_service(session: Session, world: World, name: str) -> Iterator[None]
 
 
 @contextlib.contextmanager
-def _reporting(session: Session, name: str) -> Iterator[None]:
+def _reporting(session: ClusterSession, name: str) -> Iterator[None]:
     try:
         yield
     except MachinistError as error:

@@ -15,12 +15,12 @@ from .._host.script import Script
 from .._host.ssh.keys import ensure_key, public_key_of, public_keys
 from .._model.merge import merge
 from .._model.spec import Bootstrap, MachineSpec, PoolSpec
-from .session import Session
+from .session import ClusterSession
 
 BOOTSTRAP_SCRIPT = "/run/machinist-bootstrap"
 
 
-def login_keys(session: Session, pool: PoolSpec) -> list[str]:
+def login_keys(session: ClusterSession, pool: PoolSpec) -> list[str]:
     backend, credentials = session.fleet.backend(pool), session.credentials
     if backend.takes_hosts:
         return []

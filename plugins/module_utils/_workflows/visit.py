@@ -18,17 +18,17 @@ from .._host.staging import packages_folder, stage_files
 from .._model.node import Node
 from .._model.phases import Condition, Phase, Reason
 from .._model.values import Version
-from .._model.world import Found
+from .._model.world import FoundMachine
 from .._waiting import NotYet, wait_for
 from .batch import Abandoned, PhaseFailed
 from .phase_scripts import PhaseScripts
-from .session import Session
+from .session import ClusterSession
 
 
 class Visit:
     """`conditions` follow the phases as they run; `seconds` is the time that each took."""
 
-    def __init__(self, session: Session, found: Found, shell: Shell, failure: Reason) -> None:
+    def __init__(self, session: ClusterSession, found: FoundMachine, shell: Shell, failure: Reason) -> None:
         self.session, self.found, self.shell = session, found, shell
         self.name, self.pool = found.name, found.spec.pool
         self.scripts = PhaseScripts(session, found.spec, failure)
@@ -168,7 +168,7 @@ class Visit:
 
 
 @contextlib.contextmanager
-def visit(session: Session, found: Found, node: Node | None, failure: Reason) -> Iterator[Visit]:
+def visit(session: ClusterSession, found: FoundMachine, node: Node | None, failure: Reason) -> Iterator[Visit]:
     started = time.monotonic()
     with contextlib.ExitStack() as stack:
         try:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..._errors import InvalidInput, Refused
 from ..shell import Login
-from .endpoint import Endpoint
+from .target import SshTarget
 
 _FIELD = "ssh.known_hosts_file"
 _Entry = tuple[str, str, str]  # marker, names, key
@@ -41,7 +41,7 @@ class Pinned:
 class KnownHosts:
     """The keys that the known_hosts files list for one server."""
 
-    def __init__(self, endpoint: Endpoint, *, accept_new: bool) -> None:
+    def __init__(self, endpoint: SshTarget, *, accept_new: bool) -> None:
         self._endpoint = endpoint
         self._accept_new = accept_new
         self._file = Path(endpoint.known_hosts_files[0])
@@ -103,7 +103,7 @@ class KnownHosts:
             raise InvalidInput(_FIELD, f"{self._file} cannot be written: {error.strerror}.") from None
 
 
-def rule_for(login: Login, endpoint: Endpoint) -> Pinned | KnownHosts:
+def rule_for(login: Login, endpoint: SshTarget) -> Pinned | KnownHosts:
     if login.given:
         known = KnownHosts(endpoint, accept_new=login.ssh.host_key_checking == "accept_new")
         if known.lists_host() or not login.host_key:

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from ..._errors import InvalidInput
 from ..shell import Login
 from . import keys
-from .endpoint import Endpoint
+from .target import SshTarget
 
 Offer = tuple[str, paramiko.PKey]
 
@@ -28,7 +28,7 @@ class Keyring:
         self._lock = threading.Lock()
         self._opened: dict[tuple[bytes, str, str], paramiko.PKey | InvalidInput] = {}
 
-    def offers(self, login: Login, endpoint: Endpoint, *, is_jump: bool) -> Generator[Offer]:
+    def offers(self, login: Login, endpoint: SshTarget, *, is_jump: bool) -> Generator[Offer]:
         """Each key with its origin. The agent stays connected until the generator is closed."""
         with ExitStack() as stack:
             seen = set()
@@ -38,7 +38,7 @@ class Keyring:
                     seen.add(identity)
                     yield origin, key
 
-    def _candidates(self, login: Login, endpoint: Endpoint, is_jump: bool, stack: ExitStack) -> Iterator[Offer]:
+    def _candidates(self, login: Login, endpoint: SshTarget, is_jump: bool, stack: ExitStack) -> Iterator[Offer]:
         passphrase, text = login.credentials.ssh_key_passphrase, login.credentials.ssh_private_key
         given = self._file(login.ssh.private_key_file, passphrase, stack) if login.ssh.private_key_file else []
         if text:

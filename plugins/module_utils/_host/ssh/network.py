@@ -13,9 +13,9 @@ from itertools import chain
 from ..._errors import MachinistError, Unreachable
 from ..shell import Login
 from .connection import Connection, log_in
-from .endpoint import Endpoint
 from .host_keys import KnownHosts, Pinned, rule_for
 from .keyring import Keyring
+from .target import SshTarget
 from .wire import CONNECT_SECONDS, CommandWire, Wire
 
 HANDSHAKES_PER_JUMP = 32
@@ -38,10 +38,10 @@ class _Jump:
 class Network:
     def __init__(self) -> None:
         self._keyring = Keyring()
-        self._jumps: dict[Endpoint, _Jump] = {}
+        self._jumps: dict[SshTarget, _Jump] = {}
         self._silent_attempts: Counter[str] = Counter()
 
-    def connect(self, login: Login, endpoint: Endpoint) -> Connection:
+    def connect(self, login: Login, endpoint: SshTarget) -> Connection:
         return self._connect(login, endpoint, is_jump=False)
 
     def close(self) -> None:
@@ -50,7 +50,7 @@ class Network:
             if jump.connection:
                 jump.connection.close()
 
-    def _connect(self, login: Login, endpoint: Endpoint, *, is_jump: bool) -> Connection:
+    def _connect(self, login: Login, endpoint: SshTarget, *, is_jump: bool) -> Connection:
         if endpoint.jump is None:
             return self._log_in(login, endpoint, None, is_jump)
         jump = self._jumps.setdefault(endpoint.jump, _Jump())
@@ -58,7 +58,7 @@ class Network:
         with jump.slots:
             return self._log_in(login, endpoint, via, is_jump)
 
-    def _shared(self, jump: _Jump, login: Login, endpoint: Endpoint) -> Connection:
+    def _shared(self, jump: _Jump, login: Login, endpoint: SshTarget) -> Connection:
         """A failure is shared too, or each waiting machine would try the same login in turn."""
         with jump.lock:
             if jump.connection and jump.connection.alive:
@@ -72,7 +72,7 @@ class Network:
                 raise
             return jump.connection
 
-    def _log_in(self, login: Login, endpoint: Endpoint, via: Connection | None, is_jump: bool) -> Connection:
+    def _log_in(self, login: Login, endpoint: SshTarget, via: Connection | None, is_jump: bool) -> Connection:
         rule: Pinned | KnownHosts
         if is_jump:
             name, password = f"the jump host {endpoint.alias}", ""
@@ -96,7 +96,7 @@ class Network:
             passwords = [("the password", password)] if password else []
             return log_in(dial, endpoint.user, chain(offers, passwords), hint)
 
-    def _wire(self, label: str, login: Login, endpoint: Endpoint, via: Connection | None) -> Wire:
+    def _wire(self, label: str, login: Login, endpoint: SshTarget, via: Connection | None) -> Wire:
         # Now and then an attempt waits in full, for a guest so slow that it never greets in time.
         hurried = login.route.direct and (self._silent_attempts[label] + 1) % PATIENT_ATTEMPT
         patience = DIRECT_BANNER_SECONDS if hurried else BANNER_SECONDS

@@ -9,9 +9,9 @@ import shlex
 from typing import Any
 
 from ..shell import Login
-from .endpoint import Endpoint, resolve
 from .host_keys import Pinned, rule_for
 from .keys import parse_public_key
+from .target import SshTarget, resolve
 
 TUNNEL_IDLE_SECONDS = 600
 
@@ -78,7 +78,7 @@ def tunnel_user(
     }
 
 
-def _machine_options(login: Login, endpoint: Endpoint, common: list[str]) -> list[str]:
+def _machine_options(login: Login, endpoint: SshTarget, common: list[str]) -> list[str]:
     rule = rule_for(login, endpoint)
     words = _pinned(rule.key) if isinstance(rule, Pinned) else _known_hosts(login, endpoint)
     if login.own_key_file:
@@ -86,7 +86,7 @@ def _machine_options(login: Login, endpoint: Endpoint, common: list[str]) -> lis
     return words + _way_to(login, endpoint, common)
 
 
-def _way_to(login: Login, endpoint: Endpoint, common: list[str]) -> list[str]:
+def _way_to(login: Login, endpoint: SshTarget, common: list[str]) -> list[str]:
     words = ["-F", endpoint.config_file or os.devnull, *common]
     if login.ssh.private_key_file:
         words += _options(IdentityFile=_path(login.ssh.private_key_file))
@@ -110,14 +110,14 @@ def _pinned(key: str) -> list[str]:
     )
 
 
-def _known_hosts(login: Login, endpoint: Endpoint) -> list[str]:
+def _known_hosts(login: Login, endpoint: SshTarget) -> list[str]:
     return _options(
         StrictHostKeyChecking="accept-new" if login.ssh.host_key_checking == "accept_new" else "yes",
         UserKnownHostsFile=" ".join(map(_path, endpoint.known_hosts_files)),
     )
 
 
-def _destination_words(endpoint: Endpoint) -> list[str]:
+def _destination_words(endpoint: SshTarget) -> list[str]:
     return ["-l", endpoint.user, "-p", str(endpoint.port), "--", endpoint.alias]
 
 

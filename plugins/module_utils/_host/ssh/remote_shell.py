@@ -15,10 +15,10 @@ from .. import jobs
 from ..script import Script
 from ..shell import Login, Result, ScriptFailed
 from .connection import LOST, Connection
-from .endpoint import resolve
 from .forward import Forward
 from .network import Network
-from .session import Deadline, Session
+from .session import Deadline, RootSession
+from .target import resolve
 from .upload import pack
 
 SESSIONS_AT_ONCE = 8  # sshd allows ten by default.
@@ -40,7 +40,7 @@ class RemoteShell:
         self._login = replace(login, host_key=self._connection.host_key)
         try:
             # Proves that we can become root, and then serves the scripts, so that the proof costs nothing.
-            self._idle = [Session(self._connection, self._sudo_password, Deadline(SUDO_SECONDS, "sudo"))]
+            self._idle = [RootSession(self._connection, self._sudo_password, Deadline(SUDO_SECONDS, "sudo"))]
         except BaseException as error:
             self._connection.close()
             if isinstance(error, TimedOut):
@@ -95,7 +95,7 @@ class RemoteShell:
             with self._lock:
                 session = self._idle.pop() if self._idle else None
             if session is None or not session.usable:
-                session = Session(self._connected(), self._sudo_password, deadline)
+                session = RootSession(self._connected(), self._sudo_password, deadline)
             result = session.run(program, deadline) if data is None else session.feed(program, data, deadline)
             if session.usable:
                 self._idle.append(session)

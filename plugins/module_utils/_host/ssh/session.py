@@ -48,7 +48,7 @@ class Deadline:
         return seconds
 
 
-class Session:
+class RootSession:
     """Is root once made. The password is sent only if sudo asks for it, and the program only after that."""
 
     def __init__(self, connection: Connection, sudo_password: str, deadline: Deadline) -> None:

@@ -33,18 +33,18 @@ RETRIES_PER_SECOND = 10
 
 
 @dataclass(frozen=True)
-class Listing:
+class PodListing:
     pods: list[Pod]
     version: str
 
 
-def list_pods(client: KubeClient, node_name: str, timeout: float | None = None) -> Listing:
+def list_pods(client: KubeClient, node_name: str, timeout: float | None = None) -> PodListing:
     pods: list[Pod] = []
     version = ""
     for page in client.pages(PODS, fields={"spec.nodeName": node_name}, timeout=timeout):
         pods.extend(read_pod(item) for item in page.get("items") or ())
         version = page.get("metadata", {}).get("resourceVersion", "")
-    return Listing(sorted(pods, key=lambda pod: pod.key), version)
+    return PodListing(sorted(pods, key=lambda pod: pod.key), version)
 
 
 @dataclass
@@ -90,7 +90,7 @@ class EvictionLoop:
         self._relist_at = math.inf
         self._poll_node_at = self._listed_at + NODE_POLL_SECONDS
 
-    def run(self, listing: Listing) -> bool:
+    def run(self, listing: PodListing) -> bool:
         """Whether the node is empty. If not, time ran out or what is left cannot go."""
         self._absorb(listing)
         workers = ThreadPoolExecutor(PARALLEL_EVICTIONS)
@@ -243,7 +243,7 @@ class EvictionLoop:
             self._relist_soon()
         return not self.trouble
 
-    def _absorb(self, listing: Listing) -> None:
+    def _absorb(self, listing: PodListing) -> None:
         for uid in self._present.keys() - {pod.uid for pod in listing.pods}:
             self._forget(uid)
         for pod in listing.pods:

@@ -13,7 +13,7 @@ from ..._waiting import side_by_side
 from ..client import Json, KubeClient
 from ..cordon import cordon, is_cordoned, read_node, uncordon
 from .eviction import PARALLEL_EVICTIONS, Budgets, Verdict, evict
-from .loop import EvictionLoop, Listing, list_pods
+from .loop import EvictionLoop, PodListing, list_pods
 from .model import Blocker, DrainOptions, DrainResult, Fate, Pod, describe, is_dead, judge
 from .volumes import wait_for_detach
 
@@ -119,7 +119,7 @@ def _forecast(client: KubeClient, pods: Sequence[Pod], options: DrainOptions) ->
         yield pod.key, blocker
 
 
-def _refuse_objections(node: Json, listing: Listing, options: DrainOptions) -> None:
+def _refuse_objections(node: Json, listing: PodListing, options: DrainOptions) -> None:
     judged = [(pod, *judge(pod, options, node_dead=is_dead(node))) for pod in listing.pods]
     blockers = [Blocker(pod.key, reason) for pod, fate, reason in judged if fate is Fate.REFUSED]
     if blockers:

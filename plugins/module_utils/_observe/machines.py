@@ -15,7 +15,7 @@ from .._errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
 from .._folders import cluster_folder
 from .._host.shell import Dialer, Login, Shell
 from .._model.credentials import Credentials
-from .._model.declared import Declared
+from .._model.declaration import Declaration
 from .._model.digest import digest
 from .._model.fields import Section
 from .._model.machine import Drift, Machine, Marks, State
@@ -23,7 +23,7 @@ from .._model.naming import number_of
 from .._model.node import Node
 from .._model.sections import Ssh
 from .._model.spec import Bootstrap, Host, Inherited, MachineSpec, PoolSpec, Role
-from .._model.world import Found
+from .._model.world import FoundMachine
 from .._progress import Progress
 from .._waiting import NotYet, side_by_side, wait_for
 
@@ -32,8 +32,8 @@ GIVEN_HOST_SECONDS = 30
 
 
 @dataclass
-class Listing:
-    machines: dict[str, Found] = field(default_factory=dict)
+class MachineListing:
+    machines: dict[str, FoundMachine] = field(default_factory=dict)
     strangers: dict[tuple[str, str, str], Machine] = field(default_factory=dict)
     listed: set[Place] = field(default_factory=set)
     unlisted: list[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Listing:
 
 class Fleet:
     def __init__(
-        self, declared: Declared, credentials: Credentials, progress: Progress, registry: Registry, dialer: Dialer
+        self, declared: Declaration, credentials: Credentials, progress: Progress, registry: Registry, dialer: Dialer
     ) -> None:
         self._declared, self._cluster, self._progress = declared, declared.cluster, progress
         self._registry, self._dialer = registry, dialer
@@ -76,23 +76,23 @@ class Fleet:
             self._built[spec.pool.name] = {name: digest(value, 8) for name, value in values.items()}
         return self._built[spec.pool.name]
 
-    def has_provider_id(self, found: Found, provider_id: str) -> bool:
+    def has_provider_id(self, found: FoundMachine, provider_id: str) -> bool:
         """In any of the forms that its backend knows."""
         normalize, own = self.backend(found.spec.pool).normalize_provider_id, found.machine.provider_id
         return bool(own) and normalize(own) == normalize(provider_id.strip())
 
-    def list_machines(self) -> Listing:
+    def list_machines(self) -> MachineListing:
         """One listing for each place. Given hosts are not contacted."""
-        listing = Listing()
+        listing = MachineListing()
         for pool in self._cluster.pools:
             self._list_place(pool, listing)
             for host in pool.hosts:
                 spec = MachineSpec(host.name, pool, host)
-                listing.machines[host.name] = Found(spec, self.backend(pool).unread(spec))
+                listing.machines[host.name] = FoundMachine(spec, self.backend(pool).unread(spec))
         self.list_undeclared([self._cluster.backend, *self._cluster.backend_settings], listing)
         return listing
 
-    def list_undeclared(self, backends: Iterable[str], listing: Listing) -> None:
+    def list_undeclared(self, backends: Iterable[str], listing: MachineListing) -> None:
         """Backends that no pool uses may still hold the machines of a pool that was dropped."""
         for name in sorted(set(backends) - {backend for backend, _ in listing.listed}):
             try:
@@ -102,7 +102,7 @@ class Fleet:
             except (Unreachable, Denied) as error:
                 listing.unlisted.append(f"The {name} backend, which no pool uses, was not read: {error}")
 
-    def add_departed_host(self, node: Node, listing: Listing) -> None:
+    def add_departed_host(self, node: Node, listing: MachineListing) -> None:
         """A host that has left the declaration is reached as its Node recorded."""
         if node.name in listing.machines or not (node.record and node.record.host):
             return
@@ -120,10 +120,10 @@ class Fleet:
                 del stored[key]
         ssh = dataclasses.replace(pool.ssh, **stored)
         spec = MachineSpec(node.name, pool, Host(name=node.name, address=address, ssh=ssh, settings=pool.settings))
-        listing.machines[node.name] = Found(spec, self.backend(pool).unread(spec))
+        listing.machines[node.name] = FoundMachine(spec, self.backend(pool).unread(spec))
 
     def settle(
-        self, listing: Listing, nodes: Mapping[str, Node], names: Iterable[str], *, thorough: bool = False
+        self, listing: MachineListing, nodes: Mapping[str, Node], names: Iterable[str], *, thorough: bool = False
     ) -> None:
         """Tell whose these machines are: by a healthy Node's record where there is one, else by inspecting them."""
         doubtful = []
@@ -136,7 +136,7 @@ class Fleet:
                 and not found.machine.host_key
                 and record.host.get("address") == found.spec.host.address
             ):
-                found = Found(found.spec, dataclasses.replace(found.machine, host_key=record.host_key))
+                found = FoundMachine(found.spec, dataclasses.replace(found.machine, host_key=record.host_key))
                 listing.machines[name] = found
             vouched = self._vouched(found, node) if node and not thorough else None
             if vouched:
@@ -149,7 +149,7 @@ class Fleet:
             if machine:
                 self._sort(machine, found.spec.pool, listing, found.spec)
 
-    def current(self, names: Collection[str], *, known: Mapping[str, Found]) -> dict[str, Found]:
+    def current(self, names: Collection[str], *, known: Mapping[str, FoundMachine]) -> dict[str, FoundMachine]:
         """Those of these machines that exist. What is `known` of their marks is not read again."""
         listing = self._look_up(*names) if len(names) == 1 else self.list_machines()
         listing.machines = {name: found for name, found in listing.machines.items() if name in names}
@@ -159,7 +159,7 @@ class Fleet:
         self.settle(listing, {}, list(listing.machines))
         return listing.machines
 
-    def refresh(self, found: Found) -> Found | None:
+    def refresh(self, found: FoundMachine) -> FoundMachine | None:
         """What the backend says now. A given host is not contacted."""
         if found.spec.host:
             return found
@@ -168,14 +168,14 @@ class Fleet:
             return _with_marks(found, machine)
         return dataclasses.replace(found, machine=machine) if machine and machine.marks else None
 
-    def require_viable(self, found: Found) -> Found:
+    def require_viable(self, found: FoundMachine) -> FoundMachine:
         """As `refresh`, for a wait that is in vain once the machine is gone or terminal."""
         now = self.refresh(found)
         if now is None or now.machine.terminal:
             raise MachinistError(f"{found.name} {f'will not run: {now.machine.reason}' if now else 'is gone.'}")
         return now
 
-    def confirm(self, found: Found) -> Found | None:
+    def confirm(self, found: FoundMachine) -> FoundMachine | None:
         """Read its marks afresh, before it is destroyed or switched. None if it is gone."""
         backend = self.backend(found.spec.pool)
         machine = backend.unread(found.spec) if found.spec.host else backend.find(found.name)
@@ -190,7 +190,7 @@ class Fleet:
             raise Refused(f"{found.name} is not ours{f': {machine.reason}' if machine.reason else ''}.")
         return dataclasses.replace(found, machine=machine)
 
-    def login(self, found: Found, node: Node | None = None) -> Login:
+    def login(self, found: FoundMachine, node: Node | None = None) -> Login:
         backend, machine = self.backend(found.spec.pool), found.machine
         route = backend.ssh_route(found.spec, machine)
         if route is None:
@@ -211,7 +211,7 @@ class Fleet:
             own_key_file=str(self.own_key) if backend.local and self.own_key.exists() else "",
         )
 
-    def connect(self, found: Found, node: Node | None = None, *, pin: bool = False) -> Shell:
+    def connect(self, found: FoundMachine, node: Node | None = None, *, pin: bool = False) -> Shell:
         """One attempt. With `pin`, the backend keeps the host key of first contact."""
         login = self.login(found, node)
         shell = self._dialer.connect(login)
@@ -221,10 +221,10 @@ class Fleet:
                 self.backend(found.spec.pool).remember_host_key(found.machine, shell.host_key)
         return shell
 
-    def reach(self, found: Found, node: Node | None = None) -> tuple[Found, Shell]:
+    def reach(self, found: FoundMachine, node: Node | None = None) -> tuple[FoundMachine, Shell]:
         """Wait until the machine is up and lets us in."""
 
-        def attempt() -> tuple[Found, Shell] | NotYet:
+        def attempt() -> tuple[FoundMachine, Shell] | NotYet:
             now = self.require_viable(found)
             try:
                 return now, self.connect(now, node, pin=True)
@@ -236,27 +236,27 @@ class Fleet:
         timeout = GIVEN_HOST_SECONDS if found.spec.host else self.timeout("boot", found.spec.pool)
         return wait_for(attempt, subject=found.name, what="SSH", timeout=timeout, progress=self._progress, interval=1)
 
-    def may_be_booting(self, found: Found) -> bool:
+    def may_be_booting(self, found: FoundMachine) -> bool:
         """Until cloud-init has made our user, a new machine rejects our key."""
         created = found.machine.created
         return not found.spec.host and (
             created is None or time.time() - created < self.timeout("boot", found.spec.pool)
         )
 
-    def _look_up(self, name: str) -> Listing:
+    def _look_up(self, name: str) -> MachineListing:
         """A listing that has at least this machine, if it exists. The usual case needs no list of all the others."""
         pool = next((p for p in self._cluster.pools if name == self._cluster.machine_name(p, number_of(name))), None)
         machine = self.backend(pool).find(name) if pool else None
         if pool is None or machine is None:
             return self.list_machines()
-        listing = Listing()
+        listing = MachineListing()
         self._sort(machine, pool, listing)
         return listing
 
-    def _inspect(self, found: Found) -> Machine | None:
+    def _inspect(self, found: FoundMachine) -> Machine | None:
         return self.backend(found.spec.pool).inspect(found.spec, found.machine)
 
-    def _vouched(self, found: Found, node: Node) -> Found | None:
+    def _vouched(self, found: FoundMachine, node: Node) -> FoundMachine | None:
         record, machine, host = node.record, found.machine, found.spec.host
         if machine.confirmed or record is None or not (node.alive and node.complete):
             return None
@@ -274,13 +274,15 @@ class Fleet:
         machine = dataclasses.replace(machine, marks=marks, confirmed=True, uid=machine.uid or record.uid, state=state)
         return self._found(MachineSpec(found.name, pool, host), machine) if marks else None
 
-    def _list_place(self, pool: PoolSpec, listing: Listing) -> None:
+    def _list_place(self, pool: PoolSpec, listing: MachineListing) -> None:
         if (place := self.place(pool)) not in listing.listed:
             for machine in self.backend(pool).machines():
                 self._sort(machine, pool, listing)
             listing.listed.add(place)
 
-    def _sort(self, machine: Machine, lister: PoolSpec, listing: Listing, spec: MachineSpec | None = None) -> None:
+    def _sort(
+        self, machine: Machine, lister: PoolSpec, listing: MachineListing, spec: MachineSpec | None = None
+    ) -> None:
         """Files a machine that `lister`'s backend has shown as ours or as a stranger's."""
         if machine.confirmed and machine.marks is None:
             listing.strangers[*self.place(lister), machine.name] = machine
@@ -299,14 +301,14 @@ class Fleet:
             )
         listing.machines[machine.name] = self._found(spec, machine)
 
-    def _found(self, spec: MachineSpec, machine: Machine) -> Found:
+    def _found(self, spec: MachineSpec, machine: Machine) -> FoundMachine:
         if machine.marks is None or spec.pool is not self._pools.get(spec.pool.name):
-            return Found(spec, machine)
+            return FoundMachine(spec, machine)
         has = machine.marks.built
         drift = [
             Drift(name, in_place=False) for name, wanted in self.built(spec).items() if has.get(name, wanted) != wanted
         ]
-        return Found(spec, machine, (*drift, *self.backend(spec.pool).drift(spec, machine)))
+        return FoundMachine(spec, machine, (*drift, *self.backend(spec.pool).drift(spec, machine)))
 
     def _dropped_pool(self, backend: str, name: str, role: Role, settings: Any = None) -> PoolSpec:
         if settings is None:
@@ -317,7 +319,7 @@ class Fleet:
         return PoolSpec(**inherited, name=name, role=role, count=0, settings=settings)
 
 
-def _with_marks(known: Found, listed: Machine) -> Found:
+def _with_marks(known: FoundMachine, listed: Machine) -> FoundMachine:
     marks, uid = known.machine.marks, listed.uid or known.machine.uid
     return dataclasses.replace(known, machine=dataclasses.replace(listed, marks=marks, confirmed=True, uid=uid))
 

@@ -17,11 +17,11 @@ from .._kube.client import ApiError, KubeClient
 from .._model.credentials import Credentials
 from .._model.machine import State
 from .._model.spec import Bootstrap, ClusterSpec
-from .._model.world import Api, Found
+from .._model.world import ApiState, FoundMachine
 from .._progress import Progress
 from .._waiting import NotYet, side_by_side, wait_for
 from .._yaml import load_trusted
-from .fleet import Fleet
+from .machines import Fleet
 
 T = TypeVar("T")
 Connect = Callable[..., KubeClient]
@@ -31,10 +31,10 @@ GREETING_SECONDS = 15
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ApiSearch:
     """What asking the machines told of the cluster; see World."""
 
-    api: Api
+    api: ApiState
     problem: str = ""
     may_wake: bool = False
     initialiser: str = ""
@@ -42,7 +42,7 @@ class Sighting:
 
 @dataclass(frozen=True, repr=False)
 class ControlPlane:
-    found: Found
+    found: FoundMachine
     shell: Shell
     probe: Probe
 
@@ -61,7 +61,7 @@ class ControlPlane:
         return document
 
 
-class Access:
+class ApiAccess:
     def __init__(
         self, cluster: ClusterSpec, credentials: Credentials, fleet: Fleet, connect: Connect, progress: Progress
     ) -> None:
@@ -69,7 +69,7 @@ class Access:
         self._connect, self._progress = connect, progress
         self._client: KubeClient | None = None
         self._control_plane: ControlPlane | None = None
-        self._candidates: Sequence[Found] = ()
+        self._candidates: Sequence[FoundMachine] = ()
         self._shunned: set[tuple[str, str]] = set()
         self._switching = threading.RLock()
         self._open = contextlib.ExitStack()
@@ -133,7 +133,7 @@ class Access:
             interval=1,
         )
 
-    def shun(self, found: Found) -> None:
+    def shun(self, found: FoundMachine) -> None:
         """Use another control plane from now on, as this one is about to go."""
         with self._switching:
             self._shunned.add((found.name, found.machine.uid))
@@ -141,7 +141,9 @@ class Access:
                 self._client = self._control_plane = None
                 self.ask("another control plane", lambda client: client)
 
-    def locate(self, machines: Sequence[Found], run_id: str, settle: Callable[[Found], Found | None]) -> Sighting:
+    def locate(
+        self, machines: Sequence[FoundMachine], run_id: str, settle: Callable[[FoundMachine], FoundMachine | None]
+    ) -> ApiSearch:
         """`settle` tells whose a machine is, and gives None for one that is not ours."""
         if self._cluster.join:
             return self._locate_theirs()
@@ -153,7 +155,7 @@ class Access:
         if current and any(found.name == current.found.name and not found.is_down for found in self._candidates):
             with contextlib.suppress(Unreachable, ApiError):
                 self._greet(self.client)
-                return Sighting(Api.UP)
+                return ApiSearch(ApiState.UP)
         self._client = self._control_plane = None
         sightings, denials = [], []
         for candidate in self._candidates:
@@ -163,23 +165,23 @@ class Access:
             except Denied as error:
                 denials.append(error)
             if self._client:
-                return Sighting(Api.UP)
+                return ApiSearch(ApiState.UP)
         if denials:
             raise denials[0]
-        if all(sighting.api is Api.ABSENT for sighting in sightings):
+        if all(sighting.api is ApiState.ABSENT for sighting in sightings):
             # A machine that this very run created has had no time to join anything.
             others = [f for f in machines if f.spec.pool.makes_nodes and not f.spec.pool.is_control_plane]
             others = [f for f in others if not (f.machine.marks and f.machine.marks.run == run_id)]
             sightings += side_by_side(
                 lambda f: self._try_worker(f, run_id, settle), others, limit=self._cluster.limits.parallel
             )
-        for api in (Api.LOST, Api.UNKNOWN):
+        for api in (ApiState.LOST, ApiState.UNKNOWN):
             if found_so := [sighting for sighting in sightings if sighting.api is api]:
                 problem = " ".join(sighting.problem for sighting in found_so[:3])
-                return Sighting(api, problem, any(sighting.may_wake for sighting in found_so))
-        return Sighting(Api.ABSENT, initialiser=next((s.initialiser for s in sightings if s.initialiser), ""))
+                return ApiSearch(api, problem, any(sighting.may_wake for sighting in found_so))
+        return ApiSearch(ApiState.ABSENT, initialiser=next((s.initialiser for s in sightings if s.initialiser), ""))
 
-    def _locate_theirs(self) -> Sighting:
+    def _locate_theirs(self) -> ApiSearch:
         join = self._cluster.join
         kubeconfig = self._credentials.join_kubeconfig or (join.kubeconfig if join else None)
         if not (join and kubeconfig):
@@ -189,17 +191,17 @@ class Access:
             try:
                 client.request("GET", "/api")
             except Unreachable as error:
-                return Sighting(Api.UNKNOWN, str(error))
+                return ApiSearch(ApiState.UNKNOWN, str(error))
             self._client = client
-        return Sighting(Api.UP)
+        return ApiSearch(ApiState.UP)
 
-    def _read(self, found: Found) -> ControlPlane | Sighting:
+    def _read(self, found: FoundMachine) -> ControlPlane | ApiSearch:
         machine = found.machine
         if machine.state is State.INCOMPLETE:
-            return Sighting(Api.ABSENT)
+            return ApiSearch(ApiState.ABSENT)
         if found.is_down or not machine.confirmed:
             cause = machine.reason.rstrip(".") or f"it is {machine.state}"
-            return Sighting(Api.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {cause}.")
+            return ApiSearch(ApiState.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {cause}.")
         try:
             shell = self._fleet.connect(found)
             with contextlib.ExitStack() as on_error:
@@ -209,46 +211,48 @@ class Access:
         except (Unreachable, Denied) as error:
             if isinstance(error, Denied) and not self._fleet.may_be_booting(found):
                 raise
-            return Sighting(
-                Api.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {error}", may_wake=True
+            return ApiSearch(
+                ApiState.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {error}", may_wake=True
             )
         return read
 
-    def _try(self, found: Found) -> Sighting:
+    def _try(self, found: FoundMachine) -> ApiSearch:
         read = self._read(found)
-        if isinstance(read, Sighting):
+        if isinstance(read, ApiSearch):
             return read
         seen, name = read.probe, found.name
         with contextlib.ExitStack() as unless_used:
             unless_used.callback(read.shell.close)
             if not seen.may_hold_cluster:
                 if seen.busy and seen.intent:
-                    return Sighting(Api.UNKNOWN, f"kubeadm init is running on {name}.", may_wake=True)
-                return Sighting(Api.ABSENT, initialiser=name if seen.intent else "")
+                    return ApiSearch(ApiState.UNKNOWN, f"kubeadm init is running on {name}.", may_wake=True)
+                return ApiSearch(ApiState.ABSENT, initialiser=name if seen.intent else "")
             if not (seen.joined and seen.admin) or (name, found.machine.uid) in self._shunned:
-                return Sighting(
-                    Api.UNKNOWN, f"{name} has part of a cluster but gives no credentials.", may_wake=seen.busy
+                return ApiSearch(
+                    ApiState.UNKNOWN, f"{name} has part of a cluster but gives no credentials.", may_wake=seen.busy
                 )
             try:
                 client = self._api_on(read)
             except (Unreachable, ApiError) as error:
-                return Sighting(Api.UNKNOWN, f"{name} holds the cluster, but: {error}", may_wake=True)
+                return ApiSearch(ApiState.UNKNOWN, f"{name} holds the cluster, but: {error}", may_wake=True)
             self._open.push(unless_used.pop_all())
         self._client, self._control_plane, self.ca = client, read, read.ca
-        return Sighting(Api.UP)
+        return ApiSearch(ApiState.UP)
 
-    def _try_worker(self, candidate: Found, run_id: str, settle: Callable[[Found], Found | None]) -> Sighting:
+    def _try_worker(
+        self, candidate: FoundMachine, run_id: str, settle: Callable[[FoundMachine], FoundMachine | None]
+    ) -> ApiSearch:
         found = settle(candidate)
         if found is None or (found.machine.marks and found.machine.marks.run == run_id):
-            return Sighting(Api.ABSENT)
+            return ApiSearch(ApiState.ABSENT)
         if found.spec.pool.bootstrap is not Bootstrap.CLOUD_INIT:
             read = self._read(found)
-            if isinstance(read, Sighting):
+            if isinstance(read, ApiSearch):
                 return read
             read.shell.close()
             if not read.probe.may_hold_cluster:
-                return Sighting(Api.ABSENT)
-        return Sighting(Api.LOST, f"{found.name} has joined a cluster, and no control plane holds it any more.")
+                return ApiSearch(ApiState.ABSENT)
+        return ApiSearch(ApiState.LOST, f"{found.name} has joined a cluster, and no control plane holds it any more.")
 
     def _api_on(self, control_plane: ControlPlane) -> KubeClient:
         """Through SSH, which is known to work, unless the backend has the port on our own loopback or sshd refuses."""
@@ -284,5 +288,5 @@ class Access:
                 if found.name != current and (found.name, found.machine.uid) not in self._shunned:
                     with contextlib.suppress(MachinistError):
                         fresh = self._fleet.confirm(found)
-                        if fresh and self._try(fresh).api is Api.UP:
+                        if fresh and self._try(fresh).api is ApiState.UP:
                             return

@@ -10,14 +10,14 @@ from ._progress import Progress
 
 
 @dataclass(frozen=True)
-class Task:
+class ModuleCall:
     params: Mapping[str, Any]
     check_mode: bool = False
     progress: Progress = field(default_factory=Progress)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ModuleResult:
     """`results` hold plain data only. `diff` is Ansible's: before and after, or prepared."""
 
     changed: bool = False

@@ -17,7 +17,7 @@ from .._host.setup_scripts import load_item
 from .._host.staging import packages_folder
 from .._host.trust import load_certificates
 from .._model.credentials import Credentials
-from .._model.declared import Declared
+from .._model.declaration import Declaration
 from .._model.fields import Document
 from .._model.spec import Bootstrap, ClusterSpec, Host, PoolSpec
 
@@ -60,7 +60,7 @@ def parse_cluster(declaration: Any, registry: Registry) -> ClusterSpec:
     return registry.parse(declaration)
 
 
-def load(cluster: ClusterSpec, credentials: Credentials) -> Declared:
+def load(cluster: ClusterSpec, credentials: Credentials) -> Declaration:
     for name, registry in cluster.registries.items():
         if registry.username and name not in credentials.registry_passwords:
             raise InvalidInput(f"credentials.registry_passwords.{name}", f"is needed for the user {registry.username}.")
@@ -69,7 +69,7 @@ def load(cluster: ClusterSpec, credentials: Credentials) -> Declared:
             packages_folder(pool.packages, pool.kubernetes_version)
     if credentials.ssh_known_hosts_file:
         cluster = _with_known_hosts(cluster, credentials.ssh_known_hosts_file)
-    return Declared(
+    return Declaration(
         cluster=dataclasses.replace(cluster, trusted_cas=tuple(load_certificates(cluster))),
         secrets=_secrets_digest(cluster, credentials),
         manifests=list(_manifests(cluster)),

@@ -23,7 +23,7 @@ _NOBODY = "machinist-no-user"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Endpoint:
+class SshTarget:
     """One SSH server. `alias` is what the user calls it, `host` what the configuration makes of that."""
 
     alias: str
@@ -37,7 +37,7 @@ class Endpoint:
     identity_files: tuple[str, ...] = ()
     identities_only: bool = False
     proxy_command: str = ""
-    jump: Endpoint | None = None
+    jump: SshTarget | None = None
 
     def expand(self, text: str) -> str:
         """Fill in the % tokens of ssh_config."""
@@ -46,7 +46,7 @@ class Endpoint:
         return re.sub("%(.)", lambda token: values.get(token[1], token[0]), text)
 
 
-def resolve(login: Login) -> Endpoint:
+def resolve(login: Login) -> SshTarget:
     route, ssh = login.route, login.ssh
     if route.direct:
         endpoint = _plain(ssh, route.host, route.port, ssh.user or login.default_user)
@@ -61,14 +61,14 @@ def resolve(login: Login) -> Endpoint:
     return endpoint
 
 
-def _plain(ssh: Ssh, host: str, port: int | None, user: str) -> Endpoint:
+def _plain(ssh: Ssh, host: str, port: int | None, user: str) -> SshTarget:
     known_hosts = ssh.known_hosts_file or str(Path.home() / ".ssh/known_hosts")
-    return Endpoint(
+    return SshTarget(
         alias=host, host=host, port=port or 22, user=user or _local_user(), known_hosts_files=(known_hosts,)
     )
 
 
-def _configured(ssh: Ssh, alias: str, port: int | None, user: str, jumps: str, *, depth: int) -> Endpoint:
+def _configured(ssh: Ssh, alias: str, port: int | None, user: str, jumps: str, *, depth: int) -> SshTarget:
     if depth > MAX_JUMPS:
         raise InvalidInput(
             "ssh.proxy_jump", f"leads over more than {MAX_JUMPS} jump hosts, or in a circle, at {alias}."
@@ -91,7 +91,7 @@ def _configured(ssh: Ssh, alias: str, port: int | None, user: str, jumps: str, *
     return replace(endpoint, proxy_command="", jump=jump)
 
 
-def _with_settings(endpoint: Endpoint, found: dict[str, list[str]]) -> Endpoint:
+def _with_settings(endpoint: SshTarget, found: dict[str, list[str]]) -> SshTarget:
     first = {name: values[0] for name, values in found.items()}
     endpoint = replace(
         endpoint,

@@ -1,0 +1,183 @@
+"""From what the user wrote to a ClusterSpec."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Protocol
+
+from .._errors import InvalidInput
+from .fields import (
+    MAX_ITEMS,
+    MAX_NESTING,
+    MAX_VALUES,
+    Section,
+    check_size,
+    describe,
+    is_empty,
+    join_path,
+    require_mapping,
+)
+from .merge import merge
+from .rules import check_cluster
+from .sections import Hook, NodeKubeadm, Packages, Proxy, Rollout, Scripts, Ssh
+from .spec import ClusterSpec, Host, Inherited, PoolSpec
+from .unused import check_unused
+
+FOREIGN_BACKEND = re.compile(r"[a-z_][a-z0-9_]*(\.[a-z_][a-z0-9_]*){2}")
+
+# Sections that merge key by key: cluster, then pool, then host.
+_LAYERED: Mapping[str, Section[Any]] = {
+    "ssh": Section(Ssh),
+    "packages": Section(Packages),
+    "rollout": Section(Rollout),
+    "scripts": Section(Scripts),
+}
+_Layers = Mapping[str, Mapping[str, Any]]
+_HOST = Section(Host)
+
+
+class BackendKind(Protocol):
+    """What parsing needs to know of a backend's class."""
+
+    @property
+    def settings_type(self) -> type[Any]: ...
+    @property
+    def takes_hosts(self) -> bool: ...
+    @property
+    def default_remediation(self) -> str: ...
+    def validate(self, pool: PoolSpec, cluster: ClusterSpec) -> None: ...
+
+
+class Parser:
+    """`find` takes a backend's name and the path where it was written."""
+
+    def __init__(self, backend_names: tuple[str, ...], find: Callable[[str, str], BackendKind]) -> None:
+        self._backend_names = backend_names
+        self._find = find
+
+    def parse(self, declaration: Any) -> ClusterSpec:
+        # Wider than the limits of one document in it, which are reported with that document's name.
+        check_size(declaration, "cluster", nesting=2 * MAX_NESTING, values=5 * MAX_VALUES)
+        raw = dict(require_mapping(declaration, ""))
+        if "machinist_cluster" in raw:
+            raise InvalidInput("cluster", "holds the key machinist_cluster.", hint="Pass that key's value.")
+        raw_pools = raw.pop("pools", None)
+        section = Section(ClusterSpec)
+        values, layers = self._level(section, raw, "", {})
+        if "join" in raw and "join" not in values:
+            values["join"] = section.settings["join"]["kind"].parse({}, "join")
+        cluster = section.build({**values, "pools": (), "hooks": _with_scripts(values.get("hooks", {}))}, "")
+        self._find(cluster.backend, "backend")
+        if not isinstance(raw_pools, list | tuple) or len(raw_pools) > MAX_ITEMS:
+            raise InvalidInput("pools", f"must be a list of pools, not {describe(raw_pools)}.")
+        cluster = replace(
+            cluster,
+            ssh=Ssh(**layers.get("ssh", {})),
+            proxy=None if cluster.proxy == Proxy() else cluster.proxy,
+            backend_settings={name: given for name, given in layers.items() if name not in _LAYERED},
+            pools=tuple(self._pool(item, f"pools[{i}]", cluster, layers) for i, item in enumerate(raw_pools)),
+        )
+        check_cluster(cluster)
+        written = {pool.path: _written(item) for pool, item in zip(cluster.pools, raw_pools, strict=True)}
+        check_unused(cluster, {"": _written(raw), **written})
+        for pool in cluster.pools:
+            self._find(pool.backend, pool.path).validate(pool, cluster)
+        return cluster
+
+    def _level(self, section: Section[Any], raw: Any, path: str, above: _Layers) -> tuple[dict[str, Any], _Layers]:
+        """The plain values of one level, and its layered sections laid over those above."""
+        raw = require_mapping(raw, path)
+        foreign = [key for key in raw if FOREIGN_BACKEND.fullmatch(str(key))]
+        layered = {name for name in _LAYERED if name in section.settings} | {*self._backend_names, *foreign}
+        values = section.given({key: raw[key] for key in raw if key not in layered}, path, also=layered)
+        if "backend" in values:
+            values["backend"] = values["backend"].strip().lower()
+        layers = dict(above)
+        for name in sorted(layered & raw.keys()):
+            where = join_path(path, name)
+            part = _LAYERED.get(name) or Section(self._find(name, where).settings_type)
+            layers[name] = {**above.get(name, {}), **({} if is_empty(raw[name]) else part.given(raw[name], where))}
+        return values, layers
+
+    def _pool(self, raw: Any, path: str, cluster: ClusterSpec, above: _Layers) -> PoolSpec:
+        raw = dict(require_mapping(raw, path))
+        has_hosts, raw_hosts = "hosts" in raw, raw.pop("hosts", None)
+        section = Section(PoolSpec)
+        values, layers = self._level(section, raw, path, above)
+        inherited = {name: getattr(cluster, name) for name in Section(Inherited).settings}
+        hooks = _with_scripts({**cluster.hooks, **values.get("hooks", {})})
+        values = {**inherited, **values, "hooks": hooks, "path": path}
+        values |= {
+            name: part.build(layers[name], f"{path}.{name}") for name, part in _LAYERED.items() if layers.get(name)
+        }
+        backend = self._find(values["backend"], f"{path}.backend")
+        self._refuse_other_backends(raw, path, values["backend"])
+        if "count" in raw and is_empty(raw["count"]):
+            raise InvalidInput(f"{path}.count", "is empty.", hint="Give the number of machines.")
+        if backend.takes_hosts:
+            if values.get("hosts_from") and not has_hosts:
+                raise InvalidInput(f"{path}.hosts_from", "needs Ansible's inventory.", hint="List them under hosts.")
+            if not isinstance(raw_hosts, list | tuple):
+                raise InvalidInput(f"{path}.hosts", "must be a list of machines.", hint="Or give hosts_from.")
+            hosts = [
+                self._host(host, f"{path}.hosts[{i}]", values["backend"], layers) for i, host in enumerate(raw_hosts)
+            ]
+            if values.get("count", len(hosts)) != len(hosts):
+                raise InvalidInput(f"{path}.count", "differs from the number of hosts.", hint="Leave it out.")
+            values |= {"hosts": tuple(sorted(hosts, key=lambda host: host.name)), "count": len(hosts)}
+        elif raw_hosts or values.get("hosts_from"):
+            field = "hosts" if raw_hosts else "hosts_from"
+            raise InvalidInput(
+                f"{path}.{field}", f"is not for {values['backend']}.", hint="Use count, or backend: ssh."
+            )
+        values["settings"] = self._settings(values["backend"], layers)
+        values["remediation"] = values["remediation"] or backend.default_remediation
+        values["kubeadm"] = _node_kubeadm(cluster.kubeadm, values.get("kubeadm", NodeKubeadm()))
+        values["skip_phases"] = tuple(sorted(set(values["skip_phases"])))
+        if values.get("taints"):
+            values["taints"] = tuple(sorted(values["taints"]))
+        return section.build(values, path)
+
+    def _host(self, raw: Any, path: str, backend: str, above: _Layers) -> Host:
+        raw = {"name": raw} if isinstance(raw, str) else raw
+        values, layers = self._level(_HOST, raw, path, above)
+        self._refuse_other_backends(raw, path, backend)
+        values |= {"ssh": Ssh(**layers.get("ssh", {})), "settings": self._settings(backend, layers)}
+        return _HOST.build({"address": values.get("name"), **values}, path)
+
+    def _refuse_other_backends(self, raw: Mapping[str, Any], path: str, backend: str) -> None:
+        """The cluster's level may have settings of any: they find the machines of a pool that was dropped."""
+        for key in _written(raw):
+            if key not in (backend, *_LAYERED) and (key in self._backend_names or FOREIGN_BACKEND.fullmatch(key)):
+                hint = f"Remove it, or give the pool backend: {key}."
+                raise InvalidInput(f"{path}.{key}", f"has no meaning on the {backend} backend.", hint=hint)
+
+    def _settings(self, backend: str, layers: _Layers) -> Any:
+        given = {} if backend in _LAYERED else layers.get(backend, {})  # `ssh` is also the section on logging in.
+        return Section(self._find(backend, "backend").settings_type).build(given, backend)
+
+
+def _written(raw: Mapping[str, Any]) -> list[str]:
+    """The keys that say something."""
+    return [
+        key
+        for key, value in raw.items()
+        if not is_empty(value) and value not in ({}, [])
+        # Only a label means something without a value.
+        if key == "labels" or not isinstance(value, Mapping) or not all(map(is_empty, value.values()))
+    ]
+
+
+def _with_scripts(hooks: Mapping[Any, Hook]) -> dict[Any, Hook]:
+    return {phase: hook for phase, hook in hooks.items() if hook != Hook()}
+
+
+def _node_kubeadm(cluster: NodeKubeadm, pool: NodeKubeadm) -> NodeKubeadm:
+    return NodeKubeadm(
+        join_configuration=merge(cluster.join_configuration, pool.join_configuration),
+        kubelet_args={**cluster.kubelet_args, **pool.kubelet_args},
+        patches={**cluster.patches, **pool.patches},
+        ignore_preflight_errors=tuple(sorted({*cluster.ignore_preflight_errors, *pool.ignore_preflight_errors})),
+    )
