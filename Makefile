@@ -10,7 +10,7 @@ VM_PACKAGES := $(QEMU) qemu-utils vde2 genisoimage mmdebstrap debian-archive-key
 TEST_PACKAGES := $(VM_PACKAGES) curl git gnupg iproute2 openssh-server sudo util-linux
 DEMO := ansible-playbook machinist.k8s.demo -e machinist_demo_backend=$(BACKEND)
 
-.PHONY: demo demo-down test test-quick test-playbooks test-vm test-slow histories lint demo-tools test-tools
+.PHONY: demo demo-down test test-quick test-playbooks test-vm test-slow histories mutants lint demo-tools test-tools
 
 demo: demo-tools
 	$(DEMO) -e machinist_demo_internet=$(INTERNET)
@@ -30,10 +30,13 @@ test-vm: test-tools
 	MACHINIST_QEMU_ACCELERATOR=tcg molecule test
 
 test-slow: test-tools
-	pytest tests/vm -s
+	pytest -s $(if $(SCENARIO),tests/vm/test_$(SCENARIO).py,tests/vm)
 
 histories: test-tools
-	MACHINIST_HISTORIES=2000 pytest tests/histories -n 2
+	MACHINIST_HISTORIES=10000 pytest -q -n auto tests/histories
+
+mutants: test-tools
+	python -m tests.mutants
 
 lint: .venv/.test
 	ruff check .

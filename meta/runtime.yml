@@ -3,6 +3,7 @@ requires_ansible: ">=2.19.0"
 action_groups:
   cluster:
     - bootstrap_check
+    - cluster_apply
     - cluster_kubeconfig
     - cluster_lease
     - cluster_plan
@@ -21,38 +22,42 @@ action_groups:
 plugin_routing:
   modules:
     bootstrap_check:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
+    cluster_apply:
+      action_plugin: machinist.k8s.controller
     cluster_kubeconfig:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     cluster_lease:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     cluster_plan:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     machine_create:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     machine_delete:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     machine_evacuate:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     machine_info:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     machine_inventory:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     machine_power:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
+    machine_setup_info:
+      action_plugin: machinist.k8s.controller
     machine_ssh_keys:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     node_bootstrap:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     node_drain:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     node_image:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     node_remediate:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     node_remove:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     node_upgrade:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller
     provider_id:
-      action_plugin: machinist.k8s.progress
+      action_plugin: machinist.k8s.controller

@@ -19,7 +19,7 @@
 
     - name: Show the plan
       ansible.builtin.debug:
-        msg: "{{ machinist_plan.table or 'Nothing to do.' }}"
+        msg: "{{ machinist_plan.summary }}"
 
     - name: Publish the plan
       ansible.builtin.set_stats:
@@ -31,4 +31,5 @@
             digest: "{{ machinist_plan.digest }}"
             table: "{{ machinist_plan.table }}"
             needs_confirmation: "{{ machinist_plan.needs_confirmation }}"
+            problems: "{{ machinist_plan.problems }}"
             partial: "{{ machinist_plan.partial }}"

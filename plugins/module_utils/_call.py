@@ -1,4 +1,4 @@
-"""What a module gives to its workflow, and gets back."""
+"""What a module gives to its command, and gets back."""
 
 from __future__ import annotations
 
@@ -21,6 +21,6 @@ class ModuleResult:
     """`results` hold plain data only. `diff` is Ansible's: before and after, or prepared."""
 
     changed: bool = False
-    results: Mapping[str, Any] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
     diff: Mapping[str, Any] | None = None
     warnings: Sequence[str] = ()

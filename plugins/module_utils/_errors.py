@@ -29,6 +29,17 @@ class Refused(MachinistError):
     """A safety rule forbids the step."""
 
 
+class Stale(Refused):
+    """The world is no longer what the plan was made for."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, hint="Run again, for a new plan.")
+
+
+class LeaseLost(Refused):
+    """Another run has taken over, so this one writes nothing more."""
+
+
 class Unreachable(MachinistError):
     """A system did not answer, so what it holds, and whether it acted, is unknown. Trying again may help."""
 
@@ -39,6 +50,10 @@ class Denied(MachinistError):
 
 class TimedOut(MachinistError):
     """A wait reached its deadline."""
+
+
+class Unanswered(TimedOut):
+    """A wait ended while what it asked was unreachable, so nothing was learned."""
 
 
 def require_library(module: str, package: str) -> None:

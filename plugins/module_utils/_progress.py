@@ -1,4 +1,4 @@
-"""Lines for the person who watches a long task. The action wrapper shows them as they are written."""
+"""Lines for the person who watches a long task."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-PROGRESS_FILE_VARIABLE = "MACHINIST_PROGRESS_FILE"
 REMINDER_SECONDS = 30
 
 
@@ -27,6 +26,13 @@ class Progress:
         line = self.mask(f"{minutes:3d}:{seconds:02d}  {subject}: {message}")
         with self._lock:
             self._write(" ".join(line.splitlines()))
+
+    def show(self, lines: Iterable[str]) -> None:
+        """Several lines as they are, such as a table."""
+        if self._write is not None:
+            text = self.mask("\n".join(lines))
+            with self._lock:
+                self._write(text)
 
     @contextmanager
     def reminding(self, subject: str, message: str) -> Iterator[None]:

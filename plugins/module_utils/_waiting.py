@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ._errors import TimedOut, Unreachable
+from ._errors import TimedOut, Unanswered, Unreachable
 from ._progress import REMINDER_SECONDS, Progress
 
 T = TypeVar("T")
@@ -39,15 +39,15 @@ def wait_for(
     pause = min(0.1, interval)
     while True:
         try:
-            outcome = check()
+            outcome, failure = check(), TimedOut
         except Unreachable as error:
-            outcome = NotYet(str(error))
+            outcome, failure = NotYet(str(error)), Unanswered
         if not isinstance(outcome, NotYet):
             return outcome
         now = time.monotonic()
         reason = outcome.reason.rstrip(".")
         if now - started >= timeout:
-            raise TimedOut(f"Waited {timeout:g} s for {what} of {subject}{f': {reason}' if reason else ''}.")
+            raise failure(f"Waited {timeout:g} s for {what} of {subject}{f': {reason}' if reason else ''}.")
         if now - reminded >= REMINDER_SECONDS:
             reminded = now
             why = f": {textwrap.shorten(progress.mask(reason), 90, placeholder=' ...')}" if reason else ""

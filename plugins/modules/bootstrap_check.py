@@ -44,9 +44,9 @@ table:
   elements: str
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.bootstrap_check import bootstrap_check
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, NAMES, Options
-from ..module_utils._workflows.check import bootstrap_check
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -55,9 +55,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(bootstrap_check, OPTIONS)
-
+MODULE = Module(bootstrap_check, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -68,9 +68,9 @@ server:
   type: str
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.cluster_kubeconfig import cluster_kubeconfig
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, Options
-from ..module_utils._workflows.kubeconfig import cluster_kubeconfig
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -88,9 +88,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(cluster_kubeconfig, OPTIONS)
-
+MODULE = Module(cluster_kubeconfig, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -41,9 +41,9 @@ run_id:
   type: str
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.cluster_lease import cluster_lease
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, RUN_ID, Options
-from ..module_utils._workflows.lease import cluster_lease
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -52,9 +52,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(cluster_lease, OPTIONS)
-
+MODULE = Module(cluster_lease, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -51,8 +51,14 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 steps:
-  description: What would be done, in order. Each has C(action), C(machine), C(pool) and C(reason).
+  description: What would be done, in order.
+    Each has C(action), C(machine), C(pool), C(reason), C(changes) and C(successor).
   returned: success
   type: list
   elements: dict
@@ -75,6 +81,16 @@ orphans:
   returned: success
   type: list
   elements: str
+problems:
+  description: What is wrong with the cluster and beyond this plan, such as a Node that is not Ready.
+  returned: success
+  type: list
+  elements: str
+summary:
+  description: All that a person needs to approve it, as lines of text. For a settled cluster it is one line.
+  returned: success
+  type: list
+  elements: str
 partial:
   description: Whether the rest of the plan can be known only once the API answers.
   returned: success
@@ -92,16 +108,16 @@ inventory:
   returned: success
   type: dict
 tasks:
-  description: What a role must call. C(remove_first), C(start),
-    C(create), C(create_later) and C(remove) are lists of
-    machines; C(upgrade), C(bootstrap) and C(kubeconfig) are booleans.
+  description: What a playbook that does not use M(machinist.k8s.cluster_apply) must call. C(remove_first), C(start),
+    C(create), C(create_later) and C(remove) are lists of machines;
+    C(upgrade), C(bootstrap) and C(kubeconfig) are booleans.
   returned: success
   type: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.cluster_plan import cluster_plan
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, CONFIRM, FORGET, RUN_ID, Options
-from ..module_utils._workflows.planning import cluster_plan
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -115,9 +131,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(cluster_plan, OPTIONS)
-
+MODULE = Module(cluster_plan, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -37,13 +37,19 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 machines:
   description: The machines, as M(machinist.k8s.machine_info) describes them.
   returned: success
   type: list
   elements: dict
 steps:
-  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  description: What was done, or in check mode would be.
+    Each has C(action), C(machine), C(pool), C(reason), C(changes) and C(successor).
   returned: success
   type: list
   elements: dict
@@ -59,9 +65,9 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.machine_create import machine_create
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
-from ..module_utils._workflows.create import machine_create
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -71,9 +77,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(machine_create, OPTIONS)
-
+MODULE = Module(machine_create, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

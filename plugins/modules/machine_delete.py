@@ -40,6 +40,11 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 deleted:
   description: The names of the machines that were destroyed.
   returned: success
@@ -50,7 +55,8 @@ digest:
   returned: success
   type: str
 steps:
-  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  description: What was done, or in check mode would be.
+    Each has C(action), C(machine), C(pool), C(reason), C(changes) and C(successor).
   returned: success
   type: list
   elements: dict
@@ -66,9 +72,9 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.machine_delete import machine_delete
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, RUN_ID, Options
-from ..module_utils._workflows.teardown import machine_delete
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -80,9 +86,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(machine_delete, OPTIONS)
-
+MODULE = Module(machine_delete, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

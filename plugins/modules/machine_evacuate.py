@@ -24,13 +24,19 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 evacuated:
   description: The machines that were moved.
   returned: success
   type: list
   elements: str
 steps:
-  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  description: What was done, or in check mode would be.
+    Each has C(action), C(machine), C(pool), C(reason), C(changes) and C(successor).
   returned: success
   type: list
   elements: dict
@@ -46,9 +52,9 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.machine_evacuate import machine_evacuate
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
-from ..module_utils._workflows.evacuate import machine_evacuate
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -57,9 +63,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(machine_evacuate, OPTIONS)
-
+MODULE = Module(machine_evacuate, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -107,9 +107,9 @@ machines:
       type: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.machine_info import machine_info
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, NAMES, Options
-from ..module_utils._workflows.info import machine_info
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -118,9 +118,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(machine_info, OPTIONS)
-
+MODULE = Module(machine_info, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -34,16 +34,14 @@ left_out:
   type: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.machine_inventory import machine_inventory
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, Options
-from ..module_utils._workflows.inventory import machine_inventory
 
 OPTIONS: Options = {**CLUSTER}
 
 
-def main() -> None:
-    run(machine_inventory, OPTIONS)
-
+MODULE = Module(machine_inventory, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

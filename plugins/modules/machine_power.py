@@ -11,11 +11,19 @@ author: The machinist.k8s contributors
 description:
   - Acts on the machines at once and drains nothing; see M(machinist.k8s.node_drain). A host of the ssh backend can
     only be restarted.
+  - Switching off or restarting live nodes without O(names) needs O(confirm).
+  - Control planes go one by one, and only while the others keep etcd's quorum, unless O(force) is set or O(confirm) is
+    the cluster's name.
+  - M(machinist.k8s.node_remediate) leaves a node alone that this module has switched off.
 options:
   state:
     description: V(on), V(off) or V(restarted). The booleans that YAML makes of the first two work too.
     type: raw
     required: true
+  force:
+    description: Switch control planes all at once, whatever becomes of quorum.
+    type: bool
+    default: false
   wait:
     description: Wait until the backend shows that state.
     type: bool
@@ -24,6 +32,7 @@ extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.run_id
+  - machinist.k8s.cluster.confirm
 """
 
 EXAMPLES = r"""
@@ -37,9 +46,19 @@ EXAMPLES = r"""
   machinist.k8s.machine_power:
     cluster: "{{ machinist_cluster }}"
     state: "off"
+    confirm: shop
 """
 
 RETURN = r"""
+digest:
+  description: The value for O(confirm) that approves this plan alone.
+  returned: success
+  type: str
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 machines:
   description: The machines, as M(machinist.k8s.machine_info) describes them.
   returned: success
@@ -52,22 +71,22 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
-from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
-from ..module_utils._workflows.power import machine_power
+from ..module_utils._commands.machine_power import machine_power
+from ..module_utils._module import Module
+from ..module_utils._options import CLUSTER, CONFIRM, NAMES, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
     **NAMES,
     **RUN_ID,
+    **CONFIRM,
+    "force": {"type": "bool", "default": False},
     "state": {"type": "raw", "required": True},
     "wait": {"type": "bool", "default": True},
 }
 
 
-def main() -> None:
-    run(machine_power, OPTIONS)
-
+MODULE = Module(machine_power, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

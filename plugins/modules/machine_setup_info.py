@@ -91,8 +91,8 @@ picked:
   type: dict
 """
 
-from ..module_utils._module import run
-from ..module_utils._workflows.setup_info import describe_setup_file
+from ..module_utils._commands.machine_setup_info import describe_setup_file
+from ..module_utils._module import Module
 
 OPTIONS = {
     "path": {"type": "path", "required": True},
@@ -102,10 +102,11 @@ OPTIONS = {
 }
 
 
-def main() -> None:
-    required_by = {"roles": "kubelet_version", "control_plane_version": "kubelet_version"}
-    run(lambda task: describe_setup_file(**task.params), OPTIONS, required_by=required_by)
-
+MODULE = Module(
+    lambda call: describe_setup_file(**call.params),
+    OPTIONS,
+    {"required_by": {"roles": "kubelet_version", "control_plane_version": "kubelet_version"}},
+)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

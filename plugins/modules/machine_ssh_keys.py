@@ -49,9 +49,9 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.machine_ssh_keys import machine_ssh_keys
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
-from ..module_utils._workflows.ssh_keys import machine_ssh_keys
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -62,9 +62,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(machine_ssh_keys, OPTIONS)
-
+MODULE = Module(machine_ssh_keys, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -46,8 +46,14 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 steps:
-  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  description: What was done, or in check mode would be.
+    Each has C(action), C(machine), C(pool), C(reason), C(changes) and C(successor).
   returned: success
   type: list
   elements: dict
@@ -67,9 +73,9 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.node_bootstrap import node_bootstrap
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
-from ..module_utils._workflows.bootstrap import node_bootstrap
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -80,9 +86,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(node_bootstrap, OPTIONS)
-
+MODULE = Module(node_bootstrap, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

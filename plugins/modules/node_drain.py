@@ -146,11 +146,11 @@ node_dead:
 
 from dataclasses import fields
 
-from ..module_utils._call import ModuleResult
+from ..module_utils._call import ModuleCall, ModuleResult
+from ..module_utils._commands.node_drain import ensure_cordoned, ensure_drained, ensure_uncordoned
 from ..module_utils._kube.drain.model import DrainOptions
 from ..module_utils._kube_auth import KUBE_AUTH_OPTIONS, connect_with_options
-from ..module_utils._module import ModuleCall, run
-from ..module_utils._workflows.node_drain import ensure_cordoned, ensure_drained, ensure_uncordoned
+from ..module_utils._module import Module
 
 OPTIONS = {
     **KUBE_AUTH_OPTIONS,
@@ -167,21 +167,19 @@ OPTIONS = {
 }
 
 
-def node_drain(task: ModuleCall) -> ModuleResult:
-    name, state = task.params["name"], task.params["state"]
-    options = DrainOptions(**{field.name: task.params[field.name] for field in fields(DrainOptions)})
-    with connect_with_options(task.params) as client:
+def node_drain(call: ModuleCall) -> ModuleResult:
+    name, state = call.params["name"], call.params["state"]
+    options = DrainOptions(**{field.name: call.params[field.name] for field in fields(DrainOptions)})
+    with connect_with_options(call.params) as client:
         if state == "cordoned":
-            return ensure_cordoned(client, name, check_mode=task.check_mode)
+            return ensure_cordoned(client, name, check_mode=call.check_mode)
         if state == "uncordoned":
-            keep_foreign = task.params["keep_foreign_cordon"]
-            return ensure_uncordoned(client, name, keep_foreign=keep_foreign, check_mode=task.check_mode)
-        return ensure_drained(client, name, options, task.progress, check_mode=task.check_mode)
+            keep_foreign = call.params["keep_foreign_cordon"]
+            return ensure_uncordoned(client, name, keep_foreign=keep_foreign, check_mode=call.check_mode)
+        return ensure_drained(client, name, options, call.progress, check_mode=call.check_mode)
 
 
-def main() -> None:
-    run(node_drain, OPTIONS)
-
+MODULE = Module(node_drain, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -94,8 +94,8 @@ images:
       type: str
 """
 
-from ..module_utils._module import run
-from ..module_utils._workflows.node_image import build_requested
+from ..module_utils._commands.node_image import build_requested
+from ..module_utils._module import Module
 
 OPTIONS = {
     "kubernetes_version": {"type": "raw"},
@@ -105,9 +105,9 @@ OPTIONS = {
 }
 
 
-def main() -> None:
-    run(lambda task: build_requested(**task.params, check_mode=task.check_mode, progress=task.progress), OPTIONS)
-
+MODULE = Module(
+    lambda call: build_requested(**call.params, check_mode=call.check_mode, progress=call.progress), OPTIONS
+)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -12,9 +12,13 @@ description:
   - Judges each machine by its backend's state, its Node's conditions and their age. Then it switches on, restarts
     and replaces, as far as the pool's C(remediation) allows. It also answers evacuations.
   - Above C(limits.max_unhealthy) it repairs nothing and fails. While the API cannot be read it deletes nothing.
+  - The plan lists every repair that may follow. A later one runs only if the earlier was carried out and did not help.
+    It needs no O(confirm); a digest there holds it to that plan.
+  - It fails, after doing what it can, if an unhealthy machine is left unrepaired.
 extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.run_id
+  - machinist.k8s.cluster.confirm
 """
 
 EXAMPLES = r"""
@@ -24,6 +28,15 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+digest:
+  description: The value for O(confirm) that approves this plan alone.
+  returned: success
+  type: str
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 repaired:
   description: The machines that were worked on.
   returned: success
@@ -35,7 +48,8 @@ table:
   type: list
   elements: str
 steps:
-  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  description: What was done, or in check mode would be.
+    Each has C(action), C(machine), C(pool), C(reason), C(changes) and C(successor).
   returned: success
   type: list
   elements: dict
@@ -50,19 +64,18 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
-from ..module_utils._options import CLUSTER, RUN_ID, Options
-from ..module_utils._workflows.remediate import node_remediate
+from ..module_utils._commands.node_remediate import node_remediate
+from ..module_utils._module import Module
+from ..module_utils._options import CLUSTER, CONFIRM, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
     **RUN_ID,
+    **CONFIRM,
 }
 
 
-def main() -> None:
-    run(node_remediate, OPTIONS)
-
+MODULE = Module(node_remediate, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -39,6 +39,11 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 removed:
   description: The names of the machines that were removed.
   returned: success
@@ -54,7 +59,8 @@ needs_confirmation:
   type: list
   elements: str
 steps:
-  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  description: What was done, or in check mode would be.
+    Each has C(action), C(machine), C(pool), C(reason), C(changes) and C(successor).
   returned: success
   type: list
   elements: dict
@@ -70,9 +76,9 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.node_remove import node_remove
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, RUN_ID, Options
-from ..module_utils._workflows.remove import node_remove
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -84,9 +90,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(node_remove, OPTIONS)
-
+MODULE = Module(node_remove, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

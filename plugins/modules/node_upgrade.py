@@ -37,6 +37,11 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+operations:
+  description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
+  returned: success
+  type: list
+  elements: dict
 upgraded:
   description: The machines that were changed in place.
   returned: success
@@ -57,7 +62,8 @@ needs_confirmation:
   type: list
   elements: str
 steps:
-  description: What was done, or in check mode would be. Each has C(action), C(machine), C(pool) and C(reason).
+  description: What was done, or in check mode would be.
+    Each has C(action), C(machine), C(pool), C(reason), C(changes) and C(successor).
   returned: success
   type: list
   elements: dict
@@ -77,9 +83,9 @@ failures:
   elements: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.node_upgrade import node_upgrade
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, CONFIRM, NAMES, RUN_ID, Options
-from ..module_utils._workflows.rollout import node_upgrade
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -90,9 +96,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(node_upgrade, OPTIONS)
-
+MODULE = Module(node_upgrade, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -31,9 +31,9 @@ provider_ids:
   type: dict
 """
 
-from ..module_utils._module import run
+from ..module_utils._commands.provider_id import provider_id
+from ..module_utils._module import Module
 from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
-from ..module_utils._workflows.provider_id import provider_id
 
 OPTIONS: Options = {
     **CLUSTER,
@@ -42,9 +42,7 @@ OPTIONS: Options = {
 }
 
 
-def main() -> None:
-    run(provider_id, OPTIONS)
-
+MODULE = Module(provider_id, OPTIONS)
 
 if __name__ == "__main__":
-    main()
+    MODULE.main()

@@ -17,6 +17,7 @@ import uuid
 from functools import partial
 from pathlib import Path
 
+import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu import process
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.backend import DEFAULT_DISK
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.disk import base_image, fill_folder
@@ -28,9 +29,8 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys impor
 from ansible_collections.machinist.k8s.plugins.module_utils._image import hypervisor, node_image
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.tokens import new_token
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
+from ansible_collections.machinist.k8s.plugins.module_utils._operations.first_boot import user_data
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.user_data import user_data
-from ansible_collections.machinist.k8s.plugins.module_utils._yaml import load_trusted
 
 from tests.benchmarks.playing import Player
 from tests.benchmarks.timing import print_table, take_turns, timed
@@ -56,7 +56,7 @@ def bare_script(folder):
     """Its time. Each machine's folder gets its disks, its command line, and the files that go to the guest."""
     cluster, architecture, token = REGISTRY.parse(CLUSTER), hypervisor.host_architecture(), new_token()
     accelerator, switch = hypervisor.accelerator("auto", architecture), Switch(folder)
-    image = load_trusted((node_image.locate_bundle(VERSION, architecture) / "image.json").read_text())
+    image = yaml.safe_load((node_image.locate_bundle(VERSION, architecture) / "image.json").read_text())
     ensure_key(folder / "key")
     for number, pool in enumerate(cluster.pools):
         spec, home = MachineSpec(cluster.machine_name(pool, 0), pool), folder / pool.name

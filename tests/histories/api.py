@@ -1,25 +1,36 @@
-"""The API client of the in-memory world."""
+"""The API server of the in-memory world, behind the product's own client."""
 
 import json
+from email.utils import formatdate
+from types import SimpleNamespace
+from urllib.parse import parse_qsl
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, Unreachable
-from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError, KubeClient
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import KubeClient
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.times import timestamp_of
+
+from tests.histories.scheduler import SCHEDULER
 
 NODES = "/api/v1/nodes"
 SECRETS = "/api/v1/namespaces/kube-system/secrets"
-KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
+CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+KUBEADM_CONFIG = f"{CONFIG_MAPS}/kubeadm-config"
+JOURNAL = f"{CONFIG_MAPS}/machinist-journal-shop"
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/machinist-shop"
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
-COLLECTIONS = ("nodes", "secrets", "pods", "volumeattachments", "poddisruptionbudgets")
+COLLECTIONS = ("nodes", "secrets", "pods", "volumeattachments", "poddisruptionbudgets", "persistentvolumes")
+ACTIVITY = "machinist.k8s/activity"
+RECORD = "machinist.k8s/record"
+GRACE_SECONDS = 40
 
 
-def copy_of(value):
-    return json.loads(json.dumps(value)) if isinstance(value, dict | list) else value
+class Status(Exception):
+    pass
 
 
 def merge_patch(target, patch):
     if not isinstance(patch, dict):
-        return copy_of(patch)
+        return json.loads(json.dumps(patch)) if isinstance(patch, list) else patch
     merged = dict(target) if isinstance(target, dict) else {}
     for key, value in patch.items():
         if value is None:
@@ -30,11 +41,18 @@ def merge_patch(target, patch):
 
 
 def store(world, path, item):
-    before = world.objects.get(path, {}).get("metadata", {})
-    identity = {"uid": f"o{world.number()}", "creationTimestamp": timestamp_of(world.clock.now), **before}
-    kept = {key: identity[key] for key in ("uid", "creationTimestamp")}
-    world.objects[path] = merge_patch(item, {"metadata": {**kept, "resourceVersion": str(world.number())}})
+    kept = world.objects.get(path, {}).get("metadata") or {
+        "uid": f"o{world.number()}",
+        "creationTimestamp": timestamp_of(SCHEDULER.now),
+    }
+    identity = {key: kept[key] for key in ("uid", "creationTimestamp")}
+    world.objects[path] = merge_patch(item, {"metadata": {**identity, "resourceVersion": str(world.number())}})
     return world.objects[path]
+
+
+def patch_node(world, name, patch):
+    """Behind the product's back."""
+    store(world, f"{NODES}/{name}", merge_patch(world.objects[f"{NODES}/{name}"], patch))
 
 
 def below(world, collection):
@@ -42,71 +60,151 @@ def below(world, collection):
 
 
 def report_nodes(world):
-    """What kubelets and the node controller would have written by now."""
+    """What kubelets and the node controller would have written by now. A silent Node stays as it was for a while."""
+    serving = {
+        computer.address for computer in world.computers if computer.disk.control_plane and world.serves_api(computer)
+    }
     for node in below(world, NODES):
-        computer, status = world.named(node["metadata"]["name"]), node.setdefault("status", {})
-        reports = computer and computer.works and computer.kubelet and world.reaches_api(computer)
-        ready, message = "Unknown", "Kubelet stopped posting node status."
+        name, status = node["metadata"]["name"], node.setdefault("status", {})
+        computer = world.named(name)
+        runs = (
+            computer and computer.works and computer.kubelet and not computer.mute and computer.disk.authority == "ours"
+        )
+        reports = runs and not serving.isdisjoint(computer.disk.api_addresses)
+        ready, message, since = "Unknown", "Kubelet stopped posting node status.", SCHEDULER.now
+        if reports or not serving:
+            world.heard[name] = SCHEDULER.now
         if reports:
             ready, message = ("True", "ready") if computer.disk.network else ("False", "NetworkPluginNotReady")
-            status["nodeInfo"] = {"kubeletVersion": f"v{computer.kubelet}", "bootID": f"{computer.uid}-{computer.boot}"}
+            status["nodeInfo"] = {"kubeletVersion": f"v{computer.kubelet}", "bootID": computer.boot_id}
             status["addresses"] = [{"type": "InternalIP", "address": computer.address}]
+        elif (since := world.heard.setdefault(name, SCHEDULER.now) + GRACE_SECONDS) > SCHEDULER.now:
+            continue
         if status.get("conditions", [{}])[0].get("status") != ready:
-            since = timestamp_of(world.clock.now)
-            status["conditions"] = [{"type": "Ready", "status": ready, "message": message, "lastTransitionTime": since}]
+            condition = {
+                "type": "Ready",
+                "status": ready,
+                "message": message,
+                "lastTransitionTime": timestamp_of(since),
+            }
+            status["conditions"] = [condition]
 
 
 class MemoryApi(KubeClient):
     def __init__(self, world, server):
+        super().__init__(SimpleNamespace(url=server.name, renew=None, close=lambda: None))
         self._world, self._server = world, server
 
-    def close(self):
-        pass
-
     def watch(self, *_, **__):
-        raise Unreachable("There are no pods to watch.")
+        raise Unreachable("Nothing can be watched.")
 
-    def request(self, method, path, *, query=None, body=None, content_type="", timeout=None):
+    def _send(self, method, target, payload, content_type, timeout, stream):
+        path, _, query = target.partition("?")
+        try:
+            status, answer = (
+                200,
+                self._answer(method, path, dict(parse_qsl(query)), json.loads(payload or "{}"), content_type),
+            )
+        except Status as refusal:
+            status, answer = refusal.args[0], "{}"
+        return SimpleNamespace(
+            status=status, data=answer.encode(), headers={"Date": formatdate(SCHEDULER.now, usegmt=True)}
+        )
+
+    def _answer(self, method, path, query, body, content_type):
         world = self._world
-        world.read()
-        if world.expired:
-            raise Denied("The credentials have expired.")
-        if not world.serves_api(self._server):
-            raise Unreachable(f"The API on {self._server.name} does not answer.")
-        if path.startswith(NODES):
-            report_nodes(world)
+        if world.expired or not world.serves_api(self._server):
+            world.read()
+            raise Status(401) if world.expired else ConnectionRefusedError("connection refused")
         if method == "GET":
-            return self._get(path, query or {})
-        if path.endswith("/events"):
-            return {}
-        return world.write(f"{method} {path}", lambda: self._change(method, path, body, content_type))
+            return world.read(lambda: json.dumps(self._get(path, query)))
+        if path.endswith("/events") or "dryRun" in query:
+            return world.read(lambda: "{}")
+        what, machine = self._purpose(method, path, body)
+        return world.write(
+            f"{method} {JOURNAL} {body.get('data')}"[:300] if what == "journal" else f"{method} {path}",
+            lambda: json.dumps(self._change(method, path, body, content_type)),
+            what=what,
+            machine=machine,
+        )
+
+    def _purpose(self, method, path, body):
+        """What kind of write it is, and which machine it concerns."""
+        name = path.rpartition("/")[2]
+        if path.endswith("/eviction"):
+            return "cordon", self._world.objects.get(path.removesuffix("/eviction"), {}).get("spec", {}).get(
+                "nodeName", ""
+            )
+        if not path.startswith(NODES):
+            name = body["metadata"]["name"] if method == "POST" else name
+            if name == JOURNAL.rpartition("/")[2]:
+                return "journal", [key for key in body.get("data", ()) if key.startswith(("machine.", "arrival."))]
+            kind = "lease" if "/leases" in path else f"{method} secret" if path.startswith(SECRETS) else name
+            return kind, ""
+        annotations = body.get("metadata", {}).get("annotations", {})
+        if method == "DELETE":
+            return "delete Node", name
+        if "unschedulable" in body.get("spec", {}):
+            return "cordon" if body["spec"]["unschedulable"] else "uncordon", name
+        return "record" if RECORD in annotations else "mark" if annotations[ACTIVITY] else "unmark", name
 
     def _get(self, path, query):
-        if path.rpartition("/")[2] in COLLECTIONS:
-            wanted = dict(pair.split("=") for pair in query.get("labelSelector", "").split(",") if pair)
+        world = self._world
+        if world.next_read_fails:
+            world.next_read_fails = False
+            raise Status(500)
+        if path.startswith(NODES):
+            report_nodes(world)
+        if path.rpartition("/")[2] not in COLLECTIONS:
+            if path not in world.objects:
+                raise Status(404)
+            return world.objects[path]
+        items = [item for key, item in sorted(world.objects.items()) if key.split("/")[-2] == path.rpartition("/")[2]]
+        for key, equals, value in (pair.partition("=") for pair in query.get("labelSelector", "").split(",") if pair):
             items = [
-                item
-                for item in below(self._world, path)
-                if wanted.items() <= item["metadata"].get("labels", {}).items()
+                i
+                for i in items
+                if key in (labels := i["metadata"].get("labels", {})) and (not equals or labels[key] == value)
             ]
-            return {"metadata": {"resourceVersion": "1"}, "items": copy_of(items)}
-        if path not in self._world.objects:
-            raise ApiError(404)
-        return copy_of(self._world.objects[path])
+        if node := query.get("fieldSelector", "").partition("spec.nodeName=")[2]:
+            items = [item for item in items if item["spec"]["nodeName"] == node]
+        return {"metadata": {"resourceVersion": "1"}, "items": items}
 
     def _change(self, method, path, body, content_type):
         world = self._world
+        if path.endswith("/eviction"):
+            method, path, body = "DELETE", path.removesuffix("/eviction"), {}
         if method == "POST":
             path = f"{path}/{body['metadata']['name']}"
-            if path in world.objects:
-                raise ApiError(409)
-        if method == "POST" or "apply" in content_type:
-            return store(world, path, body)
         present = world.objects.get(path)
-        if present is None:
-            raise ApiError(404)
+        if method == "POST" and present:
+            raise Status(409)
+        if present is None and method != "POST" and "apply" not in content_type:
+            raise Status(404)
         if method == "DELETE":
+            if body.get("preconditions", {}).get("uid") not in (None, present["metadata"]["uid"]):
+                raise Status(409)
             return world.objects.pop(path)
-        if body.get("metadata", {}).get("resourceVersion") not in (None, present["metadata"]["resourceVersion"]):
-            raise ApiError(409)
-        return store(world, path, body if method == "PUT" else merge_patch(present, body))
+        if present and body.get("metadata", {}).get("resourceVersion") not in (
+            None,
+            present["metadata"]["resourceVersion"],
+        ):
+            raise Status(409)
+        if path == LEASE:
+            world.hand_lease_to(SCHEDULER.process if body["spec"]["holderIdentity"] else None)
+        if path.startswith(NODES):
+            self._judge_node(present, body)
+        return store(world, path, merge_patch(present, body) if "merge" in content_type else body)
+
+    def _judge_node(self, node, patch):
+        world, name = self._world, node["metadata"]["name"]
+        before, after = node["metadata"].get("annotations", {}), patch.get("metadata", {}).get("annotations", {})
+        if (
+            node["spec"].get("unschedulable")
+            and "machinist.k8s/cordoned" not in before
+            and "unschedulable" in patch.get("spec", {})
+        ):
+            world.harm.append(f"somebody else's cordon on {name} was changed")
+        computer = world.named(name)
+        if before.get(ACTIVITY) == "upgrading" and after.get(ACTIVITY, "") is None and computer and computer.booting:
+            world.harm.append(f"{name} was released while it restarted")

@@ -1,12 +1,24 @@
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import ensure_key
 
-from tests.histories.history import History, virtual_time
+from tests.histories.history import History
+from tests.histories.scheduler import scheduled
 
 
 @pytest.fixture(scope="module")
 def new_history(tmp_path_factory):
-    key = tmp_path_factory.mktemp("histories") / "key"
-    ensure_key(key)
-    with virtual_time() as clock:
-        yield lambda seed: History(seed, clock, key)
+    folder = tmp_path_factory.mktemp("histories")
+    ensure_key(folder / "key")
+    with scheduled(), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(folder))
+        yield lambda seed: History(seed, folder / "key")
+
+
+@pytest.fixture
+def shop(new_history):
+    """One control plane and five workers."""
+    history = new_history(0)
+    history.pool("work")["count"] = 5
+    history.provision()
+    history.world.log.clear()
+    return history

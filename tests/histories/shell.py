@@ -5,22 +5,22 @@ import datetime
 import json
 from functools import cache
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+import yaml
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Result
 from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
-from ansible_collections.machinist.k8s.plugins.module_utils._yaml import load_trusted
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from tests.histories.api import CLUSTER_INFO, KUBEADM_CONFIG, NODES, SECRETS, store
-from tests.histories.world import Disk, EtcdMember
+from tests.histories.world import Disk, EtcdMember, ReplyLost
 
-READS = ("probe", "read_record", "etcd_members", "greeting")
+READS = ("probe", "read_record", "etcd_members", "greeting", "api_servers")
 
 
 @cache
-def authority():
+def authority(whose):
     key, name, day = Ed25519PrivateKey.generate(), x509.Name([]), datetime.datetime(2020, 1, 1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, day, day.replace(year=2040))
     return base64.b64encode(builder.sign(key, None).public_bytes(Encoding.PEM)).decode()
@@ -28,6 +28,13 @@ def authority():
 
 def minor(version):
     return Version.find(version).minor
+
+
+def require_drained(world, computer):
+    node = world.objects.get(f"{NODES}/{computer.name}")
+    serves = computer.works and computer.disk.joined and (not computer.disk.control_plane or world.serves_api(computer))
+    if node and serves and not node["spec"].get("unschedulable") and not world.tearing_down:
+        world.harm.append(f"{computer.name} was destroyed without a drain")
 
 
 class Failure(Exception):
@@ -39,10 +46,12 @@ class MemoryDialer:
         self._world = world
 
     def connect(self, login):
-        self._world.read()
-        computer = self._world.at(login.route.host)
+        self._world.logins.append(login)
+        computer = self._world.read(lambda: self._world.at(login.route.host))
         if not (computer and computer.works):
             raise Unreachable(f"{login.name} does not answer.")
+        if computer.rejects_us:
+            raise Denied(f"{login.name} rejects our key.")
         return MemoryShell(self._world, computer)
 
     def close(self):
@@ -67,14 +76,23 @@ class MemoryShell:
         return int(self.computer.uid.removeprefix("uid"))
 
     def run(self, script, *, timeout):
-        self.world.read()
-        if not (self.computer.works and self.computer in self.world.computers):
-            raise Unreachable(f"{self.computer.name} does not answer.")
+        world, computer = self.world, self.computer
+        if not (computer.works and computer in world.computers):
+            world.read()
+            raise Unreachable(f"{computer.name} does not answer.")
         if script.name in READS:
-            return self._perform(script)
-        return self.world.write(
-            f"{script.name} on {self.computer.name}", lambda: self._perform(script), on=self.computer
-        )
+            return world.read(lambda: self._perform(script))
+        try:
+            if script.name in ("etcd_remove", "etcd_move_leader"):
+                leaving = json.loads(script.variables["BODY"]).get("ID", world.leader)
+                member = next((member for member in world.members if member.id == leaving), None)
+                names = [leaving, member.name, getattr(world.at(member.address), "name", "")] if member else [leaving]
+                line = f"{script.name} of {names} on {computer.name}"
+                return world.write(line, lambda: self._perform(script), what="etcd", machine=names)
+            line = f"{script.name} on {computer.name}"
+            return world.write(line, lambda: self._perform(script), what=str(script.name), on=computer)
+        except ReplyLost as error:
+            raise Unreachable(str(error)) from None
 
     def _perform(self, script):
         job = script.job
@@ -96,9 +114,13 @@ class MemoryShell:
     def probe(self, admin, **_):
         disk = self.disk
         lines = [f"condition {phase} {line}" for phase, line in disk.conditions.items()]
-        lines += [f"intent {disk.intent}"] * bool(disk.intent) + ["joined", f"ca {authority()}"] * disk.joined
+        lines += [f"intent {disk.intent}"] * bool(disk.intent) + [
+            "joined",
+            f"ca {authority(disk.authority)}",
+        ] * disk.joined
+        lines += [f"claim {disk.record}"] * bool(disk.record) + [f"boot {self.computer.boot_id}"]
         if admin and disk.control_plane:
-            document = {"clusters": [{"cluster": {"certificate-authority-data": authority()}}]}
+            document = {"clusters": [{"cluster": {"certificate-authority-data": authority("ours")}}]}
             lines.append(f"admin {base64.b64encode(json.dumps(document).encode()).decode()}")
         return "\n".join([*lines, f"address {self.computer.address} eth0", "default eth0"])
 
@@ -108,11 +130,16 @@ class MemoryShell:
     def claim(self, content, **_):
         self.disk.record = self.disk.record or content
 
-    def reset(self, **_):
-        self.computer.disk, self.computer.kubelet = Disk(), ""
+    def reset(self, claim, **_):
+        if claim in self.disk.record:
+            require_drained(self.world, self.computer)
+            self.computer.disk, self.computer.kubelet = Disk(), ""
+
+    def api_servers(self, addresses, **_):
+        return "\n".join(a for a in addresses.split() if (server := self.world.at(a)) and self.world.serves_api(server))
 
     def power(self, **_):
-        self.computer.boot += 1
+        self.computer.start()
 
     def packages(self, kubeadm, kubelet, **_):
         self.disk.kubeadm, self.disk.kubelet = kubeadm, kubelet or self.disk.kubelet
@@ -150,7 +177,7 @@ class MemoryShell:
         world.members = [EtcdMember(str(world.number()), computer.name, computer.address)]
         public = {
             "server": f"https://{documents[1]['controlPlaneEndpoint']}",
-            "certificate-authority-data": authority(),
+            "certificate-authority-data": authority("ours"),
         }
         store(world, "/api/v1/namespaces/kube-system", {})
         store(world, CLUSTER_INFO, {"data": {"kubeconfig": json.dumps({"clusters": [{"cluster": public}]})}})
@@ -191,6 +218,7 @@ class MemoryShell:
         )
         if path in self.world.objects:
             raise Failure("a Node of that name exists")
+        self.world.heard.pop(registration["name"], None)
         store(self.world, path, {"metadata": {"name": registration["name"], "labels": labels}, "spec": spec})
         self._start_kubelet()
 
@@ -213,7 +241,7 @@ class MemoryShell:
             self.disk.api_server = self._configuration()["kubernetesVersion"][1:]
 
     def _configuration(self):
-        return load_trusted(self.world.objects[KUBEADM_CONFIG]["data"]["ClusterConfiguration"])
+        return yaml.safe_load(self.world.objects[KUBEADM_CONFIG]["data"]["ClusterConfiguration"])
 
     def _set_configuration(self, configuration):
         store(self.world, KUBEADM_CONFIG, {"data": {"ClusterConfiguration": json.dumps(configuration)}})

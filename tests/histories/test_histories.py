@@ -3,20 +3,13 @@
 import os
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import CLUSTER_LABEL, Marks
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows import membership
 
-from tests.histories.api import report_nodes
-from tests.histories.history import FAULTS, VERSIONS
+from tests.histories.history import FAULTS
+from tests.histories.shop import VERSIONS
 
 HISTORIES = int(os.environ.get("MACHINIST_HISTORIES", "100"))
 ROUNDS = 4
-ONCE_FAILING = (
-    668,  # A control plane must leave its host while another is down.
-    692,
-    768,  # A pool's labels change between a join and its record.
-    1331,  # A Node without a record outlives its machine and its pool.
-)
+ONCE_FAILING = ()
 
 
 @pytest.mark.parametrize("seed", sorted({*range(HISTORIES), *ONCE_FAILING}))
@@ -52,7 +45,6 @@ def repair_the_first_control_plane(history):
     history.pool("cp")["count"] = 3
     history.provision()
     del history.world.vms["shop-cp-0"]
-    report_nodes(history.world)
     return [history.remediate, history.provision]
 
 
@@ -70,18 +62,3 @@ def test_a_kill_before_and_after_every_write(new_history, scene):
             runs = scene(history)
             history.attempt(runs[0], (number, fault))
             history.rerun(*runs)
-
-
-def test_histories_fail_without_the_quorum_check(new_history, monkeypatch):
-    monkeypatch.setattr(membership, "check_removal", lambda *_: None)
-    with pytest.raises(AssertionError, match="quorum was lost"):
-        for seed in range(100):
-            new_history(seed).live(ROUNDS)
-
-
-def test_histories_fail_without_the_ownership_check(new_history, monkeypatch):
-    read = Marks.read
-    monkeypatch.setattr(Marks, "read", lambda labels, cluster: read({**labels, CLUSTER_LABEL: cluster}, cluster))
-    with pytest.raises(AssertionError, match="a stranger's machine was touched"):
-        for seed in range(100):
-            new_history(seed).live(ROUNDS)

@@ -1,48 +1,15 @@
-"""The safety rules and the plan's promises, one scene each, through the real workflows."""
+"""The safety rules and the plan's promises, one scene each, through the real modules."""
 
 import copy
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, MachinistError, Refused
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.bootstrap import node_bootstrap
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.create import machine_create
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.planning import cluster_plan
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.remediate import node_remediate
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.remove import node_remove
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.rollout import node_upgrade
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.teardown import machine_delete
 
-from tests.histories.api import NODES, below, report_nodes
-from tests.histories.history import VERSIONS
+from tests.histories.api import NODES, below
+from tests.histories.scenes import changes, hang, machines, steps
+from tests.histories.scheduler import SCHEDULER
 from tests.histories.shell import Failure, MemoryShell
-
-
-@pytest.fixture
-def shop(new_history):
-    """One control plane and five workers."""
-    history = new_history(0)
-    history.pool("work")["count"] = 5
-    history.provision()
-    history.world.log.clear()
-    return history
-
-
-def steps(history, **options):
-    return [(step["action"], step["machine"]) for step in history.call(cluster_plan, **options)["steps"]]
-
-
-def changes(history):
-    return [line for line in history.world.log if "/leases" not in line]
-
-
-def machines(history):
-    return sorted(name for name, vm in history.world.vms.items() if not vm.stranger)
-
-
-def hang(history, *names):
-    for name in names:
-        history.world.named(name).hung = True
-    report_nodes(history.world)
+from tests.histories.shop import VERSIONS
 
 
 def test_a_settled_cluster_costs_no_write(shop):
@@ -69,13 +36,13 @@ def test_a_typing_error_changes_nothing_unconfirmed(shop, typo, reason):
     with pytest.raises(Refused, match=reason):
         shop.provision(confirm="")
     with pytest.raises(Refused, match=reason):
-        shop.call(node_upgrade if "image" in typo else node_remove)
+        shop.call("node_upgrade" if "image" in typo else "node_remove")
     assert changes(shop) == []
 
 
 def test_a_digest_approves_its_own_plan_alone(shop):
     shop.pool("work")["count"] = 1
-    digest = shop.call(cluster_plan)["digest"]
+    digest = shop.call("cluster_plan")["digest"]
     shop.pool("work")["count"] = 0
     with pytest.raises(InvalidInput, match="plan may have changed"):
         shop.provision(confirm=digest)
@@ -84,7 +51,7 @@ def test_a_digest_approves_its_own_plan_alone(shop):
     with pytest.raises(InvalidInput, match="plan may have changed"):
         shop.provision(confirm=digest)
     with pytest.raises(InvalidInput, match="plan may have changed"):
-        shop.call(machine_delete, confirm=digest)
+        shop.call("machine_delete", confirm=digest)
     assert changes(shop) == []
     shop.world.vms["shop-work-0"].hung = False
     shop.provision(confirm=digest)
@@ -118,12 +85,12 @@ def test_a_canary_then_the_rest_and_never_back(shop):
     shop.declaration["pools"].append({"name": "canary", "cpus": 2})
     shop.provision()
     shop.declaration["kubernetes_version"] = VERSIONS[2]
-    assert shop.call(node_upgrade, pools=["canary"])["upgraded"] == ["shop-cp-0", "shop-canary-0"]
+    assert shop.call("node_upgrade", pools=["canary"])["upgraded"] == ["shop-cp-0", "shop-canary-0"]
     assert shop.world.vms["shop-work-0"].kubelet == VERSIONS[0]
-    assert len(shop.call(node_upgrade)["upgraded"]) == 5
+    assert len(shop.call("node_upgrade")["upgraded"]) == 5
     shop.declaration["kubernetes_version"] = VERSIONS[1]
     with pytest.raises(InvalidInput, match="downgrade"):
-        shop.call(node_upgrade)
+        shop.call("node_upgrade")
 
 
 def test_the_first_failure_stops_a_rollout_without_a_cordon_and_the_rerun_skips_finished_nodes(shop, monkeypatch):
@@ -137,10 +104,10 @@ def test_the_first_failure_stops_a_rollout_without_a_cordon_and_the_rerun_skips_
     shop.declaration["kubernetes_version"] = VERSIONS[2]
     with monkeypatch.context() as patch, pytest.raises(MachinistError, match=r"(?s)shop-work-2 failed.*does not start"):
         patch.setattr(MemoryShell, "restart_kubelet", failing)
-        shop.call(node_upgrade)
+        shop.call("node_upgrade")
     assert not any(node["spec"].get("unschedulable") for node in below(shop.world, NODES))
     assert not any("shop-work-3" in line for line in shop.world.log)
-    assert shop.call(node_upgrade)["upgraded"] == ["shop-work-2", "shop-work-3", "shop-work-4"]
+    assert shop.call("node_upgrade")["upgraded"] == ["shop-work-2", "shop-work-3", "shop-work-4"]
 
 
 TOO_LATE = (
@@ -185,20 +152,20 @@ def test_a_join_that_keeps_failing_is_given_up(shop, monkeypatch, output, tries)
 
 def test_bootstrap_in_check_mode_shows_the_creation_and_the_join_that_it_then_makes(shop):
     shop.pool("work")["count"] = 6
-    planned = shop.call(node_bootstrap, create=["shop-work-5"], check=True)["steps"]
+    planned = shop.call("node_bootstrap", create=["shop-work-5"], check=True)["steps"]
     assert [(step["action"], step["machine"]) for step in planned] == steps(shop) != []
     assert not shop.world.log
-    done = shop.call(node_bootstrap, create=["shop-work-5"])["steps"]
+    done = shop.call("node_bootstrap", create=["shop-work-5"])["steps"]
     assert [step["action"] for step in done] == [step["action"] for step in planned]
-    assert not shop.call(node_bootstrap, create=["shop-work-5"])["changed"]
+    assert not shop.call("node_bootstrap", create=["shop-work-5"])["changed"]
 
 
 def test_drift_says_how_it_is_applied(shop):
     shop.pool("cp")["cpus"] = 4
     shop.pool("work")["cloud_init"] = {"timezone": "UTC"}
-    reasons = {step["machine"]: (step["action"], step["reason"]) for step in shop.call(cluster_plan)["steps"]}
+    reasons = {step["machine"]: (step["action"], step["reason"]) for step in shop.call("cluster_plan")["steps"]}
     assert reasons["shop-cp-0"] == ("resize", "cpus 2 -> 4; in place; it may restart")
-    assert reasons["shop-work-0"] == ("replace", "cloud_init changed")
+    assert reasons["shop-work-0"] == ("replace", "cloud_init.timezone (not set) -> UTC; by shop-work-5")
 
 
 def test_no_second_cluster_starts_while_a_machine_may_hold_the_first(shop):
@@ -218,15 +185,15 @@ def test_quorum_is_refused_with_the_arithmetic(shop):
     hang(shop, "shop-cp-2")
     shop.world.log.clear()
     with pytest.raises(MachinistError, match=r"2 // 2 \+ 1 = 2 must be healthy, and 1 are"):
-        shop.call(node_remove, names=["shop-cp-0"], confirm="shop")
+        shop.call("node_remove", names=["shop-cp-0"], confirm="shop")
     assert changes(shop) == []
 
 
 def test_a_live_member_is_deleted_only_by_force(shop):
     with pytest.raises(Refused, match="live member"):
-        shop.call(machine_delete, names=["shop-work-0"])
-    assert not shop.call(machine_delete, names=[])["changed"]
-    assert shop.call(machine_delete, names=["shop-work-0"], force=True)["deleted"] == ["shop-work-0"]
+        shop.call("machine_delete", names=["shop-work-0"])
+    assert not shop.call("machine_delete", names=[])["changed"]
+    assert shop.call("machine_delete", names=["shop-work-0"], force=True)["deleted"] == ["shop-work-0"]
 
 
 def test_a_host_that_left_the_list_and_cannot_be_reached_is_an_orphan_until_forgotten(shop):
@@ -239,7 +206,7 @@ def test_a_host_that_left_the_list_and_cannot_be_reached_is_an_orphan_until_forg
     shop.provision()
     rack["hosts"] = []
     hang(shop, "rack-a")
-    plan = shop.call(cluster_plan)
+    plan = shop.call("cluster_plan")
     assert (plan["steps"], plan["orphans"]) == ([], ["rack-a"])
     shop.provision(forget=["rack-a"])
     assert f"{NODES}/rack-a" not in shop.world.objects
@@ -249,19 +216,20 @@ def test_a_host_that_left_the_list_and_cannot_be_reached_is_an_orphan_until_forg
 def test_remediate_waits_for_the_condition_to_age_and_stops_above_max_unhealthy(shop):
     shop.declaration["limits"]["max_unhealthy"] = "40%"
     hang(shop, "shop-work-0", "shop-work-1", "shop-work-2")
-    assert not shop.call(node_remediate)["changed"]
+    assert not shop.call("node_remediate")["changed"]
     with pytest.raises(Refused, match=r"3 of 6 machines are unhealthy.*allows 2"):
         shop.remediate()
     assert changes(shop) == []
     shop.world.vms["shop-work-2"].hung = False
     shop.remediate()
-    assert changes(shop) == ["power restart shop-work-0", "power restart shop-work-1"]
+    assert sorted(changes(shop)) == ["power restart shop-work-0", "power restart shop-work-1"]
 
 
 def test_remediation_goes_only_as_far_as_the_pool_allows(shop):
     shop.pool("work")["remediation"] = "restart"
     vars(shop.world.vms["shop-work-0"]).update(on=False, terminal=True)
-    assert "not repaired (remediation: restart)" in shop.call(node_remediate)["warnings"][0]
+    with pytest.raises(MachinistError, match=r"not repaired \(remediation: restart\)"):
+        shop.call("node_remediate")
     shop.pool("work")["remediation"] = "replace"
     shop.remediate()
     assert [line for line in changes(shop) if line.startswith(("create", "delete"))] == [
@@ -284,23 +252,25 @@ def test_remediate_deletes_nothing_that_it_cannot_judge(shop):
 
 def test_a_second_run_names_the_holder_and_a_killed_one_blocks_nobody_for_long(shop):
     shop.pool("work")["count"] = 6
-    first = shop.call(cluster_plan, begin=True)["run_id"]
+    first = shop.call("cluster_plan", begin=True)["run_id"]
     shop.declaration["timeouts"] = {"lease": 0}
     with pytest.raises(Refused, match=f"held by run {first} of "):
-        shop.call(machine_create)
+        shop.call("machine_create")
     del shop.declaration["timeouts"]
-    started = shop.world.clock.now
-    assert shop.call(machine_create)["changed"]
-    assert 30 < shop.world.clock.now - started < 90
+    started = SCHEDULER.now
+    assert shop.call("machine_create", wait=False)["changed"]
+    assert 60 < SCHEDULER.now - started < 90
 
 
-@pytest.mark.parametrize("workflow", [machine_create, node_remove, node_upgrade, node_remediate, machine_delete])
-def test_check_mode_writes_nothing(shop, workflow):
+@pytest.mark.parametrize(
+    "module", ["cluster_apply", "machine_create", "node_remove", "node_upgrade", "node_remediate", "machine_delete"]
+)
+def test_check_mode_writes_nothing(shop, module):
     shop.declaration["kubernetes_version"] = VERSIONS[1]
     shop.declaration["pools"].append({"name": "extra", "cpus": 2})
     shop.pool("work")["count"] = 4
     objects = copy.deepcopy(shop.world.objects)
-    assert shop.call(workflow, check=True)["changed"]
+    assert shop.call(module, check=True)["changed"]
     assert (shop.world.log, shop.world.objects) == ([], objects)
 
 

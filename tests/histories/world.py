@@ -3,26 +3,14 @@
 import itertools
 from dataclasses import dataclass, field
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+from tests.histories.scheduler import SCHEDULER, Killed
+
+BOOT_SECONDS = 45
+API_SECONDS = 10  # An API server is ready this long after its etcd member.
 
 
-class Killed(BaseException):
-    """The controller is dead: this call and all later ones do nothing."""
-
-
-class Clock:
-    """Stands in for the time module, so that waiting takes none."""
-
-    def __init__(self):
-        self.now = 1_800_000_000.0
-
-    def time(self):
-        return self.now
-
-    monotonic = time
-
-    def sleep(self, seconds):
-        self.now += max(5 * seconds, 0.5)
+class ReplyLost(OSError):
+    pass
 
 
 @dataclass
@@ -37,10 +25,13 @@ class Disk:
     kubeadm: str = ""
     kubelet: str = ""
     api_server: str = ""
+    authority: str = "ours"
 
 
-@dataclass
+@dataclass(eq=False)
 class Computer:
+    """hung: until it is restarted. broken: for good. mute: only its kubelet has died, until it is restarted."""
+
     name: str
     address: str
     uid: str
@@ -51,15 +42,32 @@ class Computer:
     created: float = 0
     on: bool = True
     hung: bool = False
+    broken: bool = False
+    mute: bool = False
     terminal: bool = False
     evacuating: bool = False
+    rejects_us: bool = False
+    api_server_crashed: bool = False
     boot: int = 0
+    up_at: float = 0
     kubelet: str = ""
     disk: Disk = field(default_factory=Disk)
 
     @property
+    def booting(self):
+        return self.on and SCHEDULER.now < self.up_at
+
+    @property
     def works(self):
-        return self.on and not self.hung
+        return self.on and not (self.hung or self.broken or self.booting)
+
+    @property
+    def boot_id(self):
+        return f"{self.uid}-{self.boot}"
+
+    def start(self):
+        self.on, self.hung, self.mute = not self.terminal, False, False
+        self.boot, self.up_at = self.boot + 1, SCHEDULER.now + BOOT_SECONDS
 
 
 @dataclass
@@ -71,31 +79,40 @@ class EtcdMember:
 
 
 class World:
-    def __init__(self, clock):
-        self.clock = clock
+    """`audit` judges each write, given as (what, machine); `before_write` lets kubelets report first."""
+
+    def __init__(self):
         self.vms = {}
         self.hosts = {}
         self.members = []
         self.leader = ""
         self.objects = {}
+        self.heard = {}
         self.clusters_started = 0
         self.harm = []
         self.log = []
+        self.logins = []
         self.writes = 0
         self.fault = None
+        self.meanwhile = None
+        self.audit = None
+        self.before_write = self.after_write = lambda: None
         self.kubeadm_fails = False
-        self.killed = False
+        self.next_read_fails = False
         self.tearing_down = False
         self.expired = False
-        self._numbers = itertools.count(1)
+        self.denies_power = False
+        self.resizes_live = False
+        self.lease_holder = None
+        self.numbers = itertools.count(1)
 
     def number(self):
-        return next(self._numbers)
+        return next(self.numbers)
 
     def new_computer(self, name, **facts):
         number = self.number()
         return Computer(
-            name, f"10.9.{number // 250}.{number % 250 + 1}", f"uid{number}", created=self.clock.now, **facts
+            name, f"10.9.{number // 250}.{number % 250 + 1}", f"uid{number}", created=SCHEDULER.now, **facts
         )
 
     @property
@@ -113,41 +130,76 @@ class World:
         return bool(member.name and computer and computer.works and computer.disk.control_plane)
 
     @property
+    def voters(self):
+        return [member for member in self.members if not member.learner]
+
+    @property
     def has_quorum(self):
-        voters = [member for member in self.members if not member.learner]
-        return sum(map(self.runs, voters)) > len(voters) // 2
+        return sum(map(self.runs, self.voters)) > len(self.voters) // 2
 
     def serves_api(self, computer):
-        voter = any(m.address == computer.address and not m.learner and self.runs(m) for m in self.members)
-        return computer in self.computers and voter and self.has_quorum
+        voter = any(member.address == computer.address and self.runs(member) for member in self.voters)
+        started = SCHEDULER.now >= computer.up_at + API_SECONDS and not computer.api_server_crashed
+        return voter and started and computer in self.computers and self.has_quorum
 
     def reaches_api(self, computer):
         return any((server := self.at(address)) and self.serves_api(server) for address in computer.disk.api_addresses)
 
-    def read(self):
-        if self.killed:
-            raise Killed
-
-    def write(self, what, change, *, on=None):
-        """Every change by the product comes through here. `fault` is (write number, before | after | lost)."""
-        self.read()
-        self.writes += 1
-        fault = self.fault[1] if self.fault and self.fault[0] == self.writes else None
-        self.log.append(f"{what}{f' [{fault}]' if fault else ''}")
-        if fault == "before":
-            self.killed = True
-            raise Killed
-        if on and on.stranger:
-            self.harm.append(f"a stranger's machine was touched: {what}")
-        had_quorum = self.has_quorum
+    def read(self, look=lambda: None):
+        """Other threads get their turn after a call, so that none comes between a run's last check and its write."""
+        SCHEDULER.check()
         try:
-            result = change()
+            return look()
         finally:
-            if had_quorum and not self.has_quorum and not self.tearing_down:
-                self.harm.append(f"quorum was lost by: {what}")
-        if fault == "after":
-            self.killed = True
+            SCHEDULER.take_turns()
+
+    def write(self, line, change, *, what, machine="", on=None):
+        """Every change by the product comes through here. `fault` is (write number, one of FAULTS)."""
+        SCHEDULER.check()
+        self.before_write()
+        self.writes += 1
+        process = SCHEDULER.process
+        fault = self.fault[1] if self.fault and self.fault[0] == self.writes else None
+        self.log.append(f"{line}{f' [{fault}]' if fault else ''}")
+        if fault == "before":
+            process.dead = True
             raise Killed
+        if fault == "dropped":
+            raise ReplyLost("The request was lost.")
+        self._judge(line, what, on.name if on else machine, on)
+        had_quorum, few = self.has_quorum, len(self.voters) <= 2
+        try:
+            return change()
+        finally:
+            # One or two control planes cannot be serviced without that.
+            excused = self.tearing_down or (few and what in ("power", "resize", "evacuate"))
+            if had_quorum and not self.has_quorum and not excused:
+                self.harm.append(f"quorum was lost by: {line}")
+            self._afterwards(process, fault)
+
+    def _judge(self, line, what, machine, on):
+        if on and on.stranger:
+            self.harm.append(f"a stranger's machine was touched: {line}")
+        if SCHEDULER.process.lost_lease and what != "lease":
+            self.harm.append(f"a run that had lost its Lease wrote: {line}")
+        if self.audit and not self.audit(what, machine, on):
+            self.harm.append(f"no approved operation covers: {line} ({what} of {machine})")
+
+    def _afterwards(self, process, fault):
+        if self.meanwhile and self.meanwhile[0] == self.writes:
+            self.meanwhile[1]()
+        self.after_write()
+        process.dead |= fault == "after"
+        process.frozen |= fault == "pause" and process.had_lease
+        self.next_read_fails |= fault == "error"
+        SCHEDULER.take_turns()
         if fault == "lost":
-            raise Unreachable("The reply was lost.")
-        return result
+            raise ReplyLost("The reply was lost.")
+
+    def hand_lease_to(self, process):
+        """None when it is released."""
+        if process and self.lease_holder not in (None, process):
+            self.lease_holder.lost_lease = True
+        if process:
+            process.had_lease = True
+        self.lease_holder = process

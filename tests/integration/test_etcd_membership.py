@@ -4,16 +4,15 @@ import ipaddress
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Refused, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._host.etcd import Etcd
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Result
-from ansible_collections.machinist.k8s.plugins.module_utils._model.quorum import check_all_serve
+from ansible_collections.machinist.k8s.plugins.module_utils._model.quorum import check_all_serve, find_member
+from ansible_collections.machinist.k8s.plugins.module_utils._operations.etcd import try_removal
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._waiting import wait_for
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows.membership import remove_member
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -83,16 +82,12 @@ class Trio:
         return eventually(look, f"{healthy} to be healthy")
 
     def remove(self, name, *, through, address=""):
-        def ask(what, call, subject):
-            return wait_for(
-                lambda: call(None), subject=subject, what=what, timeout=120, progress=Progress(), interval=0.5
-            )
+        said, etcd = [], self.through(through)
 
-        said = []
-        session = SimpleNamespace(
-            etcd=lambda: self.through(through), access=SimpleNamespace(ask=ask), begin=lambda _, line: said.append(line)
-        )
-        remove_member(session, name, address)
+        def attempt():
+            return try_removal(etcd, lambda members: find_member(members, name, [address]), said.append)
+
+        wait_for(attempt, subject=name, what="the removal", timeout=120, progress=Progress(), interval=0.5)
         return said
 
 

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from ansible_collections.machinist.k8s.plugins.module_utils._commands import cluster_kubeconfig as kubeconfig
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import openssh
 from ansible_collections.machinist.k8s.plugins.module_utils._observe import api as access
-from ansible_collections.machinist.k8s.plugins.module_utils._workflows import kubeconfig
 
 from tests.lab import binaries
 from tests.lab.apiserver import eventually
@@ -86,6 +86,8 @@ def test_the_users_network_and_kubeadm_settings_arrive(own):
 
 
 def test_the_kubeconfig_works_through_ssh_and_is_written_once(own):
+    own.file.unlink()
+    assert succeed("cluster_apply", cluster=own.cluster, check=True)["changed"]
     assert succeed("cluster_kubeconfig", cluster=own.cluster, check=True)["changed"]
     assert not own.file.exists()
     assert succeed("cluster_kubeconfig", cluster=own.cluster)["changed"]

@@ -38,14 +38,14 @@ def test_a_settled_pool_costs_its_pages_and_no_login(crowd, monkeypatch):
     assert (plan["steps"], len(plan["inventory"]["hosts"])) == ([], WORKERS)
     assert crowd.logins() == logins
     assert all(verb == "get" or (verb == "list" and "limit=10" in uri) for verb, uri in made)
-    assert len(made) == 3 * 3 + 5
+    assert len(made) == 3 * 3 + 6
 
 
 def test_adding_a_worker_lists_the_others_once_and_asks_about_none(crowd):
     before, logins = len(crowd.requests()), crowd.logins()
     with crowd.one_more() as cluster:
         new = crowd.name(WORKERS)
-        steps = succeed("node_bootstrap", cluster=cluster, create=[new])["steps"]
+        steps = succeed("cluster_apply", cluster=cluster, inventory=False)["steps"]
     made = [uri.partition("?")[0] for _, uri in crowd.requests()[before:]]
     assert [(step["action"], step["machine"]) for step in steps] == [("create", new), ("join", new)]
     assert {uri.rpartition("/")[2] for uri in made if "-work-" in uri and "secrets" not in uri} == {new}
@@ -61,8 +61,8 @@ def test_a_task_logs_in_once_to_each_host_and_once_to_their_jump_host(hosts):
     logins = hosts.jump.logins()
     hosts.world.provision(hosts.declaration(through_jump=True))
     assert len(hosts.nodes()) == HOSTS
-    assert hosts.jump.logins() == logins + 2
-    assert list(hosts.distance.connections.values()) == [2] * HOSTS
+    assert hosts.jump.logins() == logins + 1
+    assert list(hosts.distance.connections.values()) == [1] * HOSTS
     assert max(hosts.distance.round_trips.values()) <= 40
 
 

@@ -65,13 +65,13 @@ def test_no_secret_is_in_a_process_list(connect):
 
 def test_script_that_is_cut_off_does_not_start(host, connect, monkeypatch):
     shell = connect()
-    send = session.Session._send
+    send = session.RootSession._send
 
     def cut_off(self, blocks, deadline):
         send(self, [b"".join(blocks)[:-10]], deadline)
         self._channel.shutdown_write()
 
-    monkeypatch.setattr(session.Session, "_send", cut_off)
+    monkeypatch.setattr(session.RootSession, "_send", cut_off)
     assert shell.run(Script("cut", "touch /opt/started\necho the end of the script"), timeout=60).status == 125
     assert not host.path("/opt/started").exists()
 
@@ -142,8 +142,10 @@ def test_upload_that_is_cut_off_keeps_the_old_file(host, connect, tmp_path, monk
     host.write("/opt/cut/file", "old")
     (tmp_path / "file").write_bytes(b"new" * 1000)
     shell = connect()
-    send = session.Session._send
-    monkeypatch.setattr(session.Session, "_send", lambda self, blocks, end: send(self, [b"".join(blocks)[:-10]], end))
+    send = session.RootSession._send
+    monkeypatch.setattr(
+        session.RootSession, "_send", lambda self, blocks, end: send(self, [b"".join(blocks)[:-10]], end)
+    )
     with pytest.raises(ScriptFailed):
         shell.upload([(tmp_path / "file", "/opt/cut/file")], timeout=60)
     assert {path.name: path.read_text() for path in host.path("/opt/cut").iterdir()} == {"file": "old"}

@@ -65,6 +65,7 @@ class Crowd:
     def one_more(self):
         """Gives the declaration with a further worker. That must be a Node afterwards, and is then taken away."""
         name = self.name(self.size)
+        self._client.delete(self._world.lease_path)  # A run that ended a moment ago would make the next look twice.
         with self._booting(self.size):
             yield self.declaration(self.size + 1)
             assert '"complete":true' in self._client.get(f"{NODES}/{name}")["metadata"]["annotations"][_RECORD]

@@ -123,9 +123,7 @@ class Joinable:
         }
 
     def provision(self, declaration, **options):
-        """Claim the hosts and join them. Gives the result of node_bootstrap."""
-        modules.succeed("machine_create", cluster=declaration, **options)
-        return modules.succeed("node_bootstrap", cluster=declaration, **options)
+        return modules.succeed("cluster_apply", cluster=declaration, inventory=False, **options)
 
     def fail_kubeadm(self, short, output):
         """Each join on that host prints `output` and fails; None ends that."""
@@ -151,8 +149,13 @@ class Joinable:
         """The bootstrap tokens that were issued in our cluster's name."""
         return list(self.client.list(f"{SYSTEM}/secrets", labels={"machinist.k8s/cluster": self.name}))
 
+    @property
+    def lease_path(self):
+        return f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/machinist-{self.name}"
+
     def lease(self):
-        return self.client.get(f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/machinist-{self.name}")
+        """Its holder, or None."""
+        return (self.client.get(self.lease_path) or {}).get("spec", {}).get("holderIdentity") or None
 
     def issued_secrets(self):
         """The secret half of each token that kubeadm was given."""

@@ -12,7 +12,7 @@ from ansible.module_utils.testing import patch_module_args
 
 def call(module, /, *, check=False, diff=False, **options):
     """The module's result, failed or not."""
-    main = importlib.import_module(f"ansible_collections.machinist.k8s.plugins.modules.{module}").main
+    main = importlib.import_module(f"ansible_collections.machinist.k8s.plugins.modules.{module}").MODULE.main
     arguments = {**options, "_ansible_check_mode": check, "_ansible_diff": diff, "_ansible_no_log": True}
     output, warnings = io.StringIO(), []
     # Once Ansible's controller has been imported, its warnings go to the display instead of the result.

@@ -5,9 +5,7 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 import yaml
@@ -78,15 +76,13 @@ def test_the_demo_plans_from_an_installed_copy(source, request, tmp_path):
 
 
 def test_a_missing_library_gives_the_command_that_installs_it(tmp_path):
-    """On a Python that has nothing but PyYAML, which ansible-core brings along."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    python = tmp_path / "bare/bin/python"
-    (next(tmp_path.glob("bare/lib/*/site-packages")) / "yaml").symlink_to(Path(yaml.__file__).parent)
+    (tmp_path / "hidden").mkdir()
+    (tmp_path / "hidden/paramiko.py").write_text("raise ImportError('No module named paramiko')")
     hosts = [{"name": "a", "address": "127.0.0.1"}]
     cluster = {"name": "shop", "backend": "ssh", "bootstrap": "none", "pools": [{"name": "old", "hosts": hosts}]}
-    variables = json.dumps({"machinist_cluster": cluster, "ansible_python_interpreter": str(python)})
-    output = playbooks.run("ansible-playbook", "machinist.k8s.provision", "-e", variables, folder=tmp_path, status=2)
-    assert f"{python} -m pip install paramiko" in output
+    command = ("ansible-playbook", "machinist.k8s.provision", "-e", json.dumps({"machinist_cluster": cluster}))
+    output = playbooks.run(*command, folder=tmp_path, status=2, PYTHONPATH=tmp_path / "hidden")
+    assert re.search(r"python[\d.]* -m pip install paramiko", output)
     assert "Traceback" not in output
 
 

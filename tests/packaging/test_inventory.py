@@ -49,7 +49,7 @@ def test_later_plays_reach_the_machines_of_another_collections_backend(run, clou
     for output in outputs:
         assert re.findall(r"^(shop-\S+) +: ok=1 ", output, re.M) == ["shop-work-0", "shop-work-1"]
         assert TOKEN not in output
-    assert re.findall(r"Using module file \S+/(\w+)\.py", outputs[1]) == ["cluster_plan"]
+    assert re.findall(r"Using module file \S+/(\w+)\.py", outputs[1]) == ["cluster_apply"]
     assert re.search(r"^localhost +: ok=\d+ +changed=0", outputs[1], re.M)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2] / "plugins/module_utils"
-LAYERS = ["_workflows", "_observe", "_backends", "_host", "_kube", "_image", "_model"]
+LAYERS = ["_commands", "_operations", "_run", "_observe", "_backends", "_host", "_kube", "_image", "_plan", "_model"]
 MEET_ANSIBLE = {"_module.py", "_kube_auth.py"}
 
 
@@ -18,7 +18,8 @@ def imports_of(file):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             above = package[: len(package) + 1 - node.level] if node.level else ()
-            yield ".".join([*above, node.module or ""])
+            module = ".".join(filter(None, [*above, node.module]))
+            yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -26,6 +27,19 @@ def test_a_layer_imports_only_from_those_below_it(layer):
     imported = {name.partition(".")[0] for file in (ROOT / layer).rglob("*.py") for name in imports_of(file)}
     assert layer in imported
     assert not imported & {*LAYERS[: LAYERS.index(layer)], "_module", "_kube_auth"}
+
+
+@pytest.mark.parametrize("layer", ["_run", "_operations"])
+def test_what_runs_neither_plans_nor_reads_the_whole_world(layer):
+    imported = {name for file in (ROOT / layer).rglob("*.py") for name in imports_of(file)}
+    assert {name.split(".")[1] for name in imported if name.startswith("_plan.")} == {"operation"}
+    assert not [name for name in imported if name.startswith("_observe.world")]
+
+
+@pytest.mark.parametrize("layer", ["_plan", "_model"])
+def test_plans_are_pure(layer):
+    imported = {name.partition(".")[0] for file in (ROOT / layer).rglob("*.py") for name in imports_of(file)}
+    assert not imported & {"time", "random", "secrets", "subprocess", "threading", "_waiting", "_progress"}
 
 
 def test_ansible_is_met_in_two_files():

@@ -115,7 +115,7 @@ class Cluster:
         return modules.call(module, cluster=self.declaration, credentials=self.credentials, **options)
 
     def is_settled(self):
-        return self.call("cluster_plan", wait=True)["steps"] == []
+        return self.call("cluster_plan", wait=True)["summary"][0].startswith("story is as declared")
 
     def machine(self, name):
         return self.call("machine_info", names=[name])["machines"][0]

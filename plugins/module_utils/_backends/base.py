@@ -120,8 +120,11 @@ class Backend(ABC, Generic[S]):
         """Differences that show on the machine itself. Does no I/O."""
         return ()
 
-    def update(self, spec: MachineSpec, machine: Machine) -> None:
-        """Apply the drift that is `in_place`, restarting the machine if need be. It is left on."""
+    def update(self, spec: MachineSpec, machine: Machine) -> bool | None:
+        """Apply the drift that is `in_place`, restarting the machine if need be. It is left on.
+
+        Say whether it restarts. With None the machine is asked, so the old boot must be over by then.
+        """
         raise Refused(f"The {self.name} backend cannot change {machine.name} in place.")
 
     def remember_host_key(self, machine: Machine, host_key: str) -> None:

@@ -6,17 +6,19 @@ import contextlib
 import json
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from .._errors import Denied, InvalidInput, Refused, Unreachable
 from .._host.reset import reset_script
 from .._host.script import STATE, Script
 from .._host.shell import Login, Shell, output_of
-from .._model.machine import CLUSTER_LABEL, Address, Machine, Marks, Power, State, require_known_format
+from .._model.machine import CLUSTER_LABEL, Address, Machine, Marks, Power, State
 from .._model.route import SshRoute
 from .._model.rules import refuse_fields
 from .._model.spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
+from .._model.stored import Damaged, load_json, read_fields, require_known_format
 from .._waiting import NotYet, wait_for
 from .base import Backend, NewMachine
 
@@ -25,7 +27,7 @@ RECORD = f"{STATE}/machine.json"
 
 _READ = """
 cat /proc/sys/kernel/random/boot_id
-if [ -e "$RECORD" ]; then cat "$RECORD"; exit; fi
+if [ -e "$RECORD" ]; then cat "$RECORD"; [ -s "$RECORD" ] || echo empty; exit; fi
 for sign in /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/manifests/*.yaml \\
     /var/lib/etcd/member /var/lib/rancher/k3s/agent /var/lib/rancher/rke2/agent /var/lib/k0s/kubelet.conf \\
     /var/snap/microk8s/current; do
@@ -46,6 +48,16 @@ _POWER = """setsid -f bash -c 'sleep 2; systemctl "$1"' - "$ACTION" </dev/null >
 @dataclass(frozen=True)
 class SshSettings:
     """All its settings are those of logging in, under `ssh`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Claim:
+    format: int
+    name: str
+    uid: str
+    created: float
+    labels: Mapping[str, str]
+    unknown: Mapping[str, Any]
 
 
 class SshBackend(Backend[SshSettings]):
@@ -87,13 +99,13 @@ class SshBackend(Backend[SshSettings]):
                 output_of(shell, Script("claim", _CLAIM, variables))
                 found = self._read(spec, shell)
         if found and found.marks is None:
-            raise Refused(f"{spec.name} is not ours: {found.reason}.")
+            raise Refused(f"{spec.name} is not known to be ours: {found.reason}.")
 
     def delete(self, spec: MachineSpec, machine: Machine) -> None:
         with self._shell(spec, machine) as shell:
             found = self._read(spec, shell)
             if found and found.marks and found.uid == machine.uid:
-                output_of(shell, reset_script(), timeout=2 * self.context.cluster.timeouts.seconds("phase"))
+                output_of(shell, reset_script(machine.uid), timeout=2 * self.context.cluster.timeouts.seconds("phase"))
 
     def power(self, spec: MachineSpec, machine: Machine, power: Power) -> None:
         if power is not Power.RESTART:
@@ -138,7 +150,8 @@ class SshBackend(Backend[SshSettings]):
             yield shell
 
     def _read(self, spec: MachineSpec, shell: Shell) -> Machine | None:
-        boot_id, _, text = output_of(shell, Script("read_record", _READ, {"RECORD": RECORD})).strip().partition("\n")
+        script = Script("read_record", _READ, {"RECORD": RECORD}, writes=False)
+        boot_id, _, text = output_of(shell, script).partition("\n")
         if not text:
             return None
         machine = replace(
@@ -151,14 +164,17 @@ class SshBackend(Backend[SshSettings]):
         if text.startswith("/"):
             # With bootstrap: none, what runs on the host is the user's affair.
             return (
-                replace(machine, reason=f"it is in another cluster ({text} exists)") if spec.pool.makes_nodes else None
+                replace(machine, reason=f"it is in another cluster ({text.strip()} exists)")
+                if spec.pool.makes_nodes
+                else None
             )
         try:
-            record = json.loads(text)
-            require_known_format(record["format"], RECORD_FORMAT, f"{RECORD} on {spec.name}")
-            marks = Marks.read(record["labels"], self.context.cluster.name)
-            if marks is None or record["name"] != spec.name:
-                return replace(machine, reason=f"it is {record['name']} of cluster {record['labels'][CLUSTER_LABEL]}")
-            return replace(machine, marks=marks, uid=record["uid"], created=record["created"])
-        except (ValueError, KeyError, TypeError):
-            return replace(machine, reason=f"its {RECORD} is damaged")
+            claim = read_fields(_Claim, load_json(text))
+        except Damaged as error:
+            reason = f"its {RECORD} is damaged: {error}. Reset the host, and remove that file"
+            return replace(machine, confirmed=False, reason=reason)
+        require_known_format(claim.format, RECORD_FORMAT, f"{RECORD} on {spec.name}")
+        marks = Marks.read(claim.labels, self.context.cluster.name)
+        if marks is None or claim.name != spec.name:
+            return replace(machine, reason=f"it is {claim.name} of cluster {claim.labels.get(CLUSTER_LABEL)}")
+        return replace(machine, marks=marks, uid=claim.uid, created=claim.created)

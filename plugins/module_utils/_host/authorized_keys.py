@@ -27,7 +27,7 @@ runuser -u "$user" -- env ADD="$ADD" REMOVE="$REMOVE" bash -ec '
 
 def read_keys(shell: Shell) -> set[str]:
     """Every word of the file, among which is each key's base64."""
-    return set(output_of(shell, Script("read_keys", _FILE + _READ)).split())
+    return set(output_of(shell, Script("read_keys", _FILE + _READ, writes=False)).split())
 
 
 def change_keys(shell: Shell, *, add: Sequence[str], remove: Sequence[str]) -> None:

@@ -74,7 +74,8 @@ class Etcd:
 
     def _run(self, name: str, body: str, **variables: str) -> str:
         variables = {"URL": self.url, "PKI": self.pki, "SECONDS_PER_CALL": str(self.seconds_per_call), **variables}
-        result = self.shell.run(Script(name, _CALL + body, variables), timeout=60 + 4 * self.seconds_per_call)
+        script = Script(name, _CALL + body, variables, writes=body == _WRITE)
+        result = self.shell.run(script, timeout=60 + 4 * self.seconds_per_call)
         if result.status:
             raise Unreachable(f"etcd did not answer: {result.errors.strip()}")
         return result.output

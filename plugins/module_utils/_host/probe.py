@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._model.machine import require_known_format
+from .._errors import Refused
+from .._model.digest import authority_of
 from .._model.phases import Condition, Reason
+from .._model.stored import Damaged, load_json, require_known_format
 from .script import STATE, STATE_FORMAT, Script
 from .shell import Shell, output_of
 
@@ -24,6 +26,8 @@ done
 if [ -e "$STATE/format" ]; then echo "format $(<"$STATE/format")"; fi
 if [ -e "$STATE/intent" ]; then echo "intent $(<"$STATE/intent")"; fi
 if [ -e "$STATE/joined" ]; then echo joined; fi
+if [ -s "$STATE/machine.json" ]; then echo "claim $(tr -d '\n' < "$STATE/machine.json")"; fi
+echo "boot $(</proc/sys/kernel/random/boot_id)"
 if [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then echo kubernetes_files; fi
 if [ -e "$SENTINEL" ]; then echo sentinel; fi
 if [ -r /etc/kubernetes/pki/ca.crt ]; then echo "ca $(base64 -w0 /etc/kubernetes/pki/ca.crt)"; fi
@@ -43,6 +47,7 @@ if [ -n "$ADMIN" ] && [ -r /etc/kubernetes/admin.conf ]; then echo "admin $(base
 class Probe:
     """intent: init or join, once kubeadm has been started. joined: it ended well. busy: a phase is running.
 
+    claim: a given host's record.
     cloud_init: absent, running, done or error. addresses: each one's interface. ca and admin are in base64.
     """
 
@@ -50,6 +55,8 @@ class Probe:
     conditions: Mapping[str, Condition] = field(default_factory=dict)
     intent: str = ""
     joined: bool = False
+    claim: str = ""
+    boot_id: str = ""
     kubernetes_files: bool = False
     sentinel: bool = False
     ca: str = ""
@@ -65,6 +72,10 @@ class Probe:
         """An init that never ended holds nothing: nobody joins or gets credentials before it has."""
         return self.joined or self.intent == "join" or (self.kubernetes_files and self.intent != "init")
 
+    @property
+    def authority(self) -> str:
+        return authority_of(self.ca)
+
     def condition(self, phase: str) -> Condition:
         return self.conditions.get(phase, Condition(Reason.WAITING))
 
@@ -73,7 +84,7 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
     """With `admin`, a control plane also gives its kubeconfig."""
     variables = {"STATE": STATE, "SENTINEL": SENTINEL, "ADMIN": "yes" if admin else ""}
     lines: defaultdict[str, list[str]] = defaultdict(list)
-    for line in output_of(shell, Script("probe", _PROBE, variables)).splitlines():
+    for line in output_of(shell, Script("probe", _PROBE, variables, writes=False)).splitlines():
         key, _, value = line.partition(" ")
         lines[key].append(value)
 
@@ -86,7 +97,7 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
         if "." not in phase:
             known = Reason(reason) if reason in set(Reason) - {Reason.DONE} else Reason.WAITING
             conditions[phase] = Condition(Reason.DONE if reason == "Done" else known, digest)
-    image = json.loads(first("image") or "{}")
+    image = _mapping(first("image"))
     require_known_format(image.get("format", IMAGE_FORMAT), IMAGE_FORMAT, "/usr/share/machinist/image.json")
     cloud_init, errors = _cloud_init(first("cloud_init"))
     return Probe(
@@ -94,6 +105,8 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
         conditions=conditions,
         intent=first("intent"),
         joined="joined" in lines,
+        claim=first("claim"),
+        boot_id=first("boot"),
         kubernetes_files="kubernetes_files" in lines,
         sentinel="sentinel" in lines,
         ca=first("ca"),
@@ -104,6 +117,16 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
         addresses={line.split()[0]: line.split()[1] for line in lines.get("address", ())},
         default_interface=first("default"),
     )
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    try:
+        value = load_json(text or "{}")
+    except Damaged:
+        value = None
+    if not isinstance(value, dict):
+        raise Refused("/usr/share/machinist/image.json is damaged.", hint="Remove it, or the machine.")
+    return value
 
 
 def _cloud_init(text: str) -> tuple[str, str]:
@@ -119,7 +142,7 @@ def _cloud_init(text: str) -> tuple[str, str]:
 def log_of(shell: Shell, phase: str) -> str:
     """The tail of a phase's last log."""
     body = 'tail -n 25 "$STATE/logs/$PHASE" 2>/dev/null || true'
-    return output_of(shell, Script("log", body, {"STATE": STATE, "PHASE": phase})).strip()
+    return output_of(shell, Script("log", body, {"STATE": STATE, "PHASE": phase}, writes=False)).strip()
 
 
 def certificates_of(shell: Shell) -> dict[str, str]:
@@ -129,4 +152,6 @@ for file in /etc/kubernetes/pki/*.crt /etc/kubernetes/pki/etcd/*.crt; do
   if [ -f "$file" ]; then echo "$file $(base64 -w0 "$file")"; fi
 done
 """
-    return dict(line.split(" ", 1) for line in output_of(shell, Script("certificates", body)).splitlines())
+    return dict(
+        line.split(" ", 1) for line in output_of(shell, Script("certificates", body, writes=False)).splitlines()
+    )

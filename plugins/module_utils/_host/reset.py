@@ -43,6 +43,7 @@ _RESET = r"""
 [ -d "$STATE" ] || exit 0
 exec 9>>"$STATE/lock"
 flock -w 1800 9
+grep -qsF -- "$CLAIM" "$STATE/machine.json" || exit 0
 if [ -e "$STATE/intent" ]; then
   rm -f "$STATE/joined" "$STATE/phases/kubeadm" "$STATE/phases/network"
   undo_kubeadm
@@ -60,5 +61,6 @@ rm -f "$STATE/machine.json"
 """
 
 
-def reset_script() -> Script:
-    return Script("reset", UNDO_KUBEADM + UNDO_NETWORK + _RESET, {"STATE": STATE})
+def reset_script(uid: str) -> Script:
+    """It does nothing on a host that has been claimed anew while it waited for the lock."""
+    return Script("reset", UNDO_KUBEADM + UNDO_NETWORK + _RESET, {"STATE": STATE, "CLAIM": uid})

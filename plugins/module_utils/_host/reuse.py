@@ -15,7 +15,7 @@ from .._errors import MachinistError
 from .script import Script
 from .shell import Dialer, Login, Result, Shell, output_of
 
-IDLE_SECONDS = 60
+IDLE_SECONDS = 900  # A worker waits for the first control plane.
 ANSWER_SECONDS = 10
 
 
@@ -31,17 +31,20 @@ class _Idle:
         if not same or login.host_key not in ("", self.shell.host_key) or time.monotonic() - self.since > IDLE_SECONDS:
             return False
         try:
-            output_of(self.shell, Script("greeting", ""), timeout=ANSWER_SECONDS)
+            output_of(self.shell, Script("greeting", "", writes=False), timeout=ANSWER_SECONDS)
         except MachinistError:
             return False
         return True
 
 
 class ReusingDialer:
-    """Idle logins give way, so that they never bring the number of open ones above `limit`."""
+    """Idle logins give way, so that they never bring the number of open ones above `limit`.
 
-    def __init__(self, dialer: Dialer, limit: int) -> None:
-        self._dialer, self._limit = dialer, limit
+    `before_write` is called before each script that changes a machine, and may forbid it.
+    """
+
+    def __init__(self, dialer: Dialer, limit: int, before_write: Callable[[], None] = lambda: None) -> None:
+        self._dialer, self._limit, self._before_write = dialer, limit, before_write
         self._lock = threading.Lock()
         self._idle: dict[str, _Idle] = {}
         self._lent = 0
@@ -64,7 +67,7 @@ class ReusingDialer:
             with self._lock:
                 self._lent -= 1
             raise
-        return _LentShell(shell, lambda: self._take_back(_Idle(login, shell, time.monotonic())))
+        return _LentShell(shell, lambda: self._take_back(_Idle(login, shell, time.monotonic())), self._before_write)
 
     def close(self) -> None:
         self._idle.clear()
@@ -79,8 +82,8 @@ class ReusingDialer:
 
 
 class _LentShell:
-    def __init__(self, shell: Shell, give_back: Callable[[], None]) -> None:
-        self._shell = shell
+    def __init__(self, shell: Shell, give_back: Callable[[], None], before_write: Callable[[], None]) -> None:
+        self._shell, self._before_write = shell, before_write
         self._give_back: Callable[[], None] | None = give_back
 
     @property
@@ -88,9 +91,12 @@ class _LentShell:
         return self._shell.host_key
 
     def run(self, script: Script, *, timeout: float) -> Result:
+        if script.writes:
+            self._before_write()
         return self._shell.run(script, timeout=timeout)
 
     def upload(self, files: Sequence[tuple[Path, str]], *, timeout: float) -> None:
+        self._before_write()
         self._shell.upload(files, timeout=timeout)
 
     def forward(self, host: str, port: int) -> int:

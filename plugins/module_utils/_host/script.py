@@ -52,6 +52,7 @@ class Script:
     variables: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     job: Job | None = None
+    writes: bool = True  # Without it, a run that has lost its Lease may still send it.
 
     def text(self) -> str:
         """A whole program for bash. It may hold secrets, so it travels on standard input."""

@@ -7,7 +7,8 @@ import json
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -24,6 +25,8 @@ PAGE_SIZE = 500
 CONNECT_SECONDS = 30  # It covers the TLS handshake, which a busy server is slow to answer.
 REQUEST_SECONDS = 60
 READ_RETRY_PAUSES = (0.1, 0.4)
+SERVER_ERROR_PAUSES = (0.2, 1, 3)
+LIST_RESTARTS = 3
 GATEWAY_STATUSES = (502, 503, 504)
 
 
@@ -59,11 +62,13 @@ def segment(name: str) -> str:
 
 
 class KubeClient:
-    """All traffic goes through `request` and `watch`."""
+    """All traffic goes through `request` and `watch`. `before_write` gets the path of each write, and may forbid it."""
 
     def __init__(self, endpoint: Endpoint, *, namespace: str = "default") -> None:
         self.endpoint = endpoint
         self.namespace = namespace
+        self.before_write: Callable[[str], None] = lambda path: None
+        self._date = ("", 0.0)
         self._lock = threading.Lock()
         self._pools: dict[str | None, Any] = {}
         self._streams: set[Any] = set()
@@ -88,6 +93,14 @@ class KubeClient:
                     stream.shutdown()
             for pool in self._pools.values():
                 pool.clear()
+
+    def now(self) -> float:
+        """The server's time, up to a second behind. Ours is never compared with what the cluster has stamped."""
+        date, since = self._date
+        try:
+            return parsedate_to_datetime(date).timestamp() + time.monotonic() - since
+        except ValueError:
+            return time.time()
 
     def request(
         self,
@@ -129,12 +142,21 @@ class KubeClient:
     ) -> Iterator[Json]:
         """Whole list objects, for the caller who needs their resourceVersion to start a watch."""
         query = {"limit": PAGE_SIZE, **selector_query(labels, fields)}
+        restarts, given = 0, set[tuple[str, str]]()
         while True:
-            page = self.request("GET", path, query=query, timeout=timeout)
+            try:
+                page = self.request("GET", path, query=query, timeout=timeout)
+            except ApiError as error:
+                if error.status != 410 or (restarts := restarts + 1) > LIST_RESTARTS:
+                    raise
+                query.pop("continue", None)  # The list's version has been compacted away.
+                continue
             if "items" not in page:
                 # What cannot be read must not pass for an empty list.
                 raise self._unreachable("GET", path, "the answer is not from a Kubernetes API server")
             token = page.get("metadata", {}).get("continue")
+            page["items"] = [item for item in page["items"] or () if _identity(item) not in given]
+            given.update(map(_identity, page["items"]))
             yield page
             if not token:
                 return
@@ -145,7 +167,7 @@ class KubeClient:
         self, path: str, *, labels: Labels | None = None, fields: Mapping[str, str] | None = None
     ) -> Iterator[Json]:
         for page in self.pages(path, labels=labels, fields=fields):
-            yield from page.get("items") or ()
+            yield from page["items"]
             del page
 
     def create(self, path: str, body: Mapping[str, Any]) -> Json:
@@ -230,12 +252,17 @@ class KubeClient:
 
         target = f"{path}?{urlencode(query, doseq=True)}" if query else path
         started = time.monotonic()
-        pauses = iter(READ_RETRY_PAUSES if method == "GET" else ())
+        reads = method == "GET"
+        pauses, error_pauses = iter(READ_RETRY_PAUSES * reads), iter(SERVER_ERROR_PAUSES * reads)
         renew, back_off, was_ready = self.endpoint.renew, backing_off(), False
         while True:
             failure: MachinistError
+            if not reads:
+                self.before_write(path)
             try:
                 response = self._send(method, target, payload, content_type, timeout, stream)
+                if (date := response.headers.get("Date", "")) != self._date[0]:
+                    self._date = (date, time.monotonic())
                 if 200 <= response.status < 300:
                     return response
                 body = _json_object(response.data) or {"message": response.data[:200].decode(errors="replace").strip()}
@@ -255,6 +282,8 @@ class KubeClient:
             if isinstance(failure, Unreachable):
                 # A quick failure may be one dead connection; after a slow one the caller decides.
                 pause = next(pauses, None) if elapsed < 1 else None
+            elif isinstance(failure, ApiError) and failure.status == 500:
+                pause = next(error_pauses, None)
             else:
                 pause = _load_shedding_pause(failure, path, back_off)
             if pause is None or elapsed + pause > min(timeout, LOAD_SHEDDING_SECONDS):
@@ -318,6 +347,10 @@ class KubeClient:
     def _unreachable(self, method: str, path: str, cause: str) -> Unreachable:
         host = self.endpoint.url
         return Unreachable(f"The Kubernetes API at {host} did not answer {method} {path}: {cause.rstrip('. ')}.")
+
+
+def _identity(item: Json) -> tuple[str, str]:
+    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
 
 
 def _lacks_rights(failure: MachinistError) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
 
-from .._errors import Unreachable
-from .._model.machine import PREFIX, require_known_format
+from .._errors import Refused, Unreachable
+from .._model.machine import PREFIX
+from .._model.stored import require_known_format
 from .._model.values import Version
 from .._model.world import ClusterFacts
-from .._yaml import load_trusted
 from .client import Json, KubeClient, segment
 
 RECORD_FORMAT = 1
@@ -25,19 +27,22 @@ KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy"
 
 
 def read_facts(client: KubeClient, *, own: bool) -> ClusterFacts:
-    configuration = _document(client.get(KUBEADM_CONFIG), "ClusterConfiguration")
-    networking = configuration.get("networking") or {}
-    public = (_document(client.get(CLUSTER_INFO), "kubeconfig").get("clusters") or [{}])[0].get("cluster") or {}
     record = ((client.get(RECORD) or {}).get("data") or {}) if own else {}
     require_known_format(record.get("format", RECORD_FORMAT), RECORD_FORMAT, "The ConfigMap kube-system/machinist")
+    builtin = own or client.get(f"{RBAC}/clusterrolebindings/{NETWORK_ROLE}") is not None
+    try:
+        configuration = _document(client, KUBEADM_CONFIG, "ClusterConfiguration")
+        public = _document(client, CLUSTER_INFO, "kubeconfig")
+    except Refused as error:
+        return ClusterFacts(builtin_network=builtin, record=record, problem=str(error))
     return ClusterFacts(
-        version=Version.find(str(configuration.get("kubernetesVersion", ""))),
-        endpoint=public.get("server", "").removeprefix("https://"),
-        ca=public.get("certificate-authority-data", ""),
-        pod_cidr=networking.get("podSubnet", ""),
-        service_cidr=networking.get("serviceSubnet", ""),
-        dns_domain=networking.get("dnsDomain", ""),
-        builtin_network=own or client.get(f"{RBAC}/clusterrolebindings/{NETWORK_ROLE}") is not None,
+        version=Version.find(_text(configuration, "kubernetesVersion")),
+        endpoint=_text(public, "clusters", 0, "cluster", "server").removeprefix("https://"),
+        ca=_text(public, "clusters", 0, "cluster", "certificate-authority-data"),
+        pod_cidr=_text(configuration, "networking", "podSubnet"),
+        service_cidr=_text(configuration, "networking", "serviceSubnet"),
+        dns_domain=_text(configuration, "networking", "dnsDomain"),
+        builtin_network=builtin,
         record=record,
     )
 
@@ -49,7 +54,7 @@ def write_record(client: KubeClient, record: Mapping[str, str]) -> None:
 
 def announce_version(client: KubeClient, version: Version) -> None:
     """Make control planes that join from now on run `version`."""
-    configuration = _document(client.get(KUBEADM_CONFIG), "ClusterConfiguration")
+    configuration = _document(client, KUBEADM_CONFIG, "ClusterConfiguration")
     text = yaml.safe_dump({**configuration, "kubernetesVersion": f"v{version}"})
     client.patch(KUBEADM_CONFIG, {"data": {"ClusterConfiguration": text}})
 
@@ -88,5 +93,20 @@ def apply_manifests(client: KubeClient, manifests: Sequence[Mapping[str, Any]]) 
         client.apply(f"{root}{scope}/{resource['name']}/{segment(metadata['name'])}", manifest)
 
 
-def _document(config_map: Json | None, key: str) -> Json:
-    return load_trusted(((config_map or {}).get("data") or {}).get(key) or "")
+def _document(client: KubeClient, path: str, key: str) -> Json:
+    try:
+        document = yaml.safe_load(((client.get(path) or {}).get("data") or {}).get(key) or "{}")
+    except (yaml.YAMLError, ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        name = "/".join(path.split("/")[4::2])
+        raise Refused(f"{key} in the ConfigMap {name} is no YAML mapping.", hint="Mend it with kubectl edit.")
+    return document
+
+
+def _text(document: Any, *path: str | int) -> str:
+    try:
+        value = functools.reduce(operator.getitem, path, document)
+    except (LookupError, TypeError):
+        return ""
+    return value if isinstance(value, str) else ""

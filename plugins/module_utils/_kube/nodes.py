@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import time
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 
-from .._errors import MachinistError, Refused, Unreachable
+from .._errors import MachinistError, Refused, Stale, Unreachable
 from .._model.machine import CLUSTER_LABEL, POOL_LABEL
 from .._model.node import (
     ACTIVITY_ANNOTATION,
@@ -21,36 +21,51 @@ from .._model.node import (
     owned,
     wanted_taints,
 )
-from .._model.spec import PoolSpec
+from .._model.spec import CONTROL_PLANE_LABEL, PoolSpec
+from .._model.stored import Damaged
 from .._model.values import Version
 from .client import ApiError, Json, KubeClient
-from .cordon import CORDON_ANNOTATION, cordon_purpose, node_path
+from .cordon import CORDON_ANNOTATION, cordon_purpose, is_cordoned, node_path
 from .times import seconds_of, timestamp_of
 
+NODES = "/api/v1/nodes"
+SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
+_ADDRESS = re.compile(r"[0-9.]{7,15}")
+_UNREADY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
-def list_nodes(client: KubeClient, cluster: str) -> Iterator[Node]:
-    return (parse_node(item, cluster) for item in client.list("/api/v1/nodes"))
+
+def list_nodes(client: KubeClient, cluster: str, *, control_planes: bool = False) -> Iterator[Node]:
+    labels = {CONTROL_PLANE_LABEL: None} if control_planes else None
+    return (parse_node(item, cluster) for item in client.list(NODES, labels=labels))
 
 
-def get_node(client: KubeClient, name: str, cluster: str) -> Node | None:
+def get_node(client: KubeClient, name: str, cluster: str, pool: str = "") -> Node | None:
     item = client.get(node_path(name))
-    return parse_node(item, cluster) if item else None
+    return parse_node(item, cluster, pool) if item else None
 
 
-def parse_node(item: Json, cluster: str) -> Node:
+def parse_node(item: Json, cluster: str, pool: str = "") -> Node:
+    """With `pool` it is known to be ours, whatever its labels say. Its kubelet may have written nearly anything."""
     metadata, spec, status = item["metadata"], item.get("spec") or {}, item.get("status") or {}
-    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
-    text = annotations.get(RECORD_ANNOTATION) if labels.get(CLUSTER_LABEL) == cluster else None
-    record = NodeRecord.decode(text, metadata["name"]) if text else None
-    internal = (entry["address"] for entry in status.get("addresses") or () if entry["type"] == "InternalIP")
+    name, labels, annotations = metadata["name"], metadata.get("labels") or {}, metadata.get("annotations") or {}
+    if not pool and labels.get(CLUSTER_LABEL) == cluster:
+        pool = labels.get(POOL_LABEL) or "(none)"
+    record, damage = _record(annotations.get(RECORD_ANNOTATION) if pool else None, name, cluster)
+    internal = [entry["address"] for entry in status.get("addresses") or () if entry["type"] == "InternalIP"]
+    taints = spec.get("taints") or ()
+    # A kubelet stamps its conditions by its own clock; the control plane stamps these taints.
+    noticed = max((seconds_of(t.get("timeAdded")) for t in taints if t["key"] in _UNREADY_TAINTS), default=0)
     return Node(
-        name=metadata["name"],
+        name=name,
+        pool=pool,
         uid=metadata.get("uid", ""),
         labels=labels,
-        taints=spec.get("taints") or (),
+        taints=taints,
         conditions={
             entry["type"]: NodeCondition(
-                entry["status"], seconds_of(entry.get("lastTransitionTime")), entry.get("message", "")
+                entry["status"],
+                max(seconds_of(entry.get("lastTransitionTime")), noticed if entry["type"] == "Ready" else 0),
+                entry.get("message", "")[:500],
             )
             for entry in status.get("conditions") or ()
             if entry["type"] == "Ready" or entry["status"] == "True"
@@ -58,30 +73,50 @@ def parse_node(item: Json, cluster: str) -> Node:
         version=Version.find((status.get("nodeInfo") or {}).get("kubeletVersion", "")),
         provider_id=spec.get("providerID", ""),
         boot_id=(status.get("nodeInfo") or {}).get("bootID", ""),
-        address=next(internal, record.address if record else ""),
+        address=next(filter(_ADDRESS.fullmatch, [*internal, record.address if record else ""]), ""),
         record=record,
+        damage=damage,
         activity=annotations.get(ACTIVITY_ANNOTATION, ""),
+        unschedulable=is_cordoned(item),
         cordon=cordon_purpose(item) if CORDON_ANNOTATION in annotations else None,
+        skips_remediation=SKIP_REMEDIATION in annotations,
         evacuation_deadline=seconds_of(annotations.get(EVACUATION_ANNOTATION)) or None,
         created=seconds_of(metadata.get("creationTimestamp")),
     )
 
 
+def _record(text: str | None, name: str, cluster: str) -> tuple[NodeRecord | None, str]:
+    try:
+        return NodeRecord.decode(text, cluster) if text else None, ""
+    except Damaged as error:
+        way_out = f"Run `kubectl annotate node {name} {RECORD_ANNOTATION}-`, and provision writes it again"
+        return None, f"its Node's record is damaged: {error}. {way_out}"
+    except Refused as error:
+        return None, f"its Node's record cannot be read. {error}".rstrip(".")
+
+
 def write_node(
-    client: KubeClient, name: str, cluster: str, pool: PoolSpec, record: NodeRecord, provider_id: str = ""
+    client: KubeClient,
+    name: str,
+    cluster: str,
+    pool: PoolSpec,
+    record: NodeRecord,
+    *,
+    provider_id: str = "",
+    removable: Collection[str] | None = None,
 ) -> None:
     """Our record, with the pool's labels and taints, in one write."""
     item = client.get(node_path(name))
     if item is None:
         raise Unreachable(f"Node {name} has not registered.")
-    node = parse_node(item, cluster)
+    node = dataclasses.replace(parse_node(item, cluster, pool.name), removable=removable)
     labels, taints = owned(pool)
-    record = dataclasses.replace(record, labels=labels, taints=taints)
+    record = dataclasses.replace(record, labels=labels, taints=taints, unknown=(node.record or record).unknown)
     spec: Json = {"providerID": provider_id} if provider_id and not node.provider_id else {}
     if (all_taints := wanted_taints(node, pool)) is not None:
         spec["taints"] = all_taints
     metadata = {
-        "labels": {**label_changes(node, pool), CLUSTER_LABEL: cluster, POOL_LABEL: pool.name},
+        "labels": label_changes(node, cluster, pool),
         "annotations": {RECORD_ANNOTATION: record.encode()},
         # Taints are written as a whole list, which must not undo what somebody added since we read it.
         **({"resourceVersion": item["metadata"]["resourceVersion"]} if "taints" in spec else {}),
@@ -101,8 +136,8 @@ def set_provider_id(client: KubeClient, name: str, provider_id: str) -> None:
     client.patch(node_path(name), {"spec": {"providerID": provider_id}})
 
 
-def set_activity(client: KubeClient, name: str, activity: Activity | None, *, deadline: float | None = None) -> None:
-    annotations = {ACTIVITY_ANNOTATION: activity, EVACUATION_ANNOTATION: timestamp_of(deadline) if deadline else None}
+def set_activity(client: KubeClient, name: str, activity: Activity | None) -> None:
+    annotations = {ACTIVITY_ANNOTATION: activity, EVACUATION_ANNOTATION: None}
     try:
         client.patch(node_path(name), {"metadata": {"annotations": annotations}})
     except ApiError as error:
@@ -110,13 +145,18 @@ def set_activity(client: KubeClient, name: str, activity: Activity | None, *, de
             raise
 
 
-def delete_node(client: KubeClient, name: str) -> None:
-    client.delete(node_path(name))
+def delete_node(client: KubeClient, node: Node) -> None:
+    try:
+        client.delete(node_path(node.name), uid=node.uid)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        raise Stale(f"Node {node.name} has registered anew.") from None
 
 
 def report(client: KubeClient, name: str, reason: str, message: str) -> None:
     """An Event on the Node. It only informs, so failing to write it stops nothing."""
-    now = timestamp_of(time.time())
+    now = timestamp_of(client.now())
     event = {
         "apiVersion": "v1",
         "kind": "Event",

@@ -6,7 +6,11 @@ from datetime import UTC, datetime
 
 
 def seconds_of(timestamp: str | None) -> float:
-    return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0
+    """0 for what is no timestamp."""
+    try:
+        return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0
+    except (ValueError, OverflowError):
+        return 0
 
 
 def timestamp_of(seconds: float, *, micro: bool = False) -> str:

@@ -6,7 +6,6 @@ import base64
 import hashlib
 import secrets
 import string
-import time
 
 from .._model.machine import CLUSTER_LABEL, PREFIX
 from .client import ApiError, KubeClient
@@ -38,7 +37,7 @@ def publish(client: KubeClient, token: str, *, cluster: str, purpose: str, secon
         "stringData": {
             "token-id": identifier,
             "token-secret": secret,
-            "expiration": timestamp_of(time.time() + seconds),
+            "expiration": timestamp_of(client.now() + seconds),
             "usage-bootstrap-authentication": "true",
             "usage-bootstrap-signing": "true",
             "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",

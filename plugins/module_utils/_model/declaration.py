@@ -9,21 +9,23 @@ from typing import Any
 from .digest import digest
 from .node import Node
 from .phases import Phase
+from .setup_file import SetupItem
 from .spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
+from .values import without_files
 from .world import ClusterFacts, World
 
 # These can change on a running node.
-IN_PLACE = {Phase.TRUST: "proxy or trusted_cas", Phase.RUNTIME: "registries", Phase.ENDPOINT: "the API's addresses"}
+IN_PLACE = (Phase.TRUST, Phase.RUNTIME, Phase.ENDPOINT)
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """secrets: a slow digest of the proxy and registry passwords. setup_items: the picked item's label, by pool."""
+    """secrets: a slow digest of the proxy and registry passwords. setup_items: the picked item, by pool."""
 
     cluster: ClusterSpec
     secrets: str = ""
     manifests: Sequence[Mapping[str, Any]] = ()
-    setup_items: Mapping[str, str] = field(default_factory=dict)
+    setup_items: Mapping[str, SetupItem] = field(default_factory=dict)
     _digests: dict[Any, str] = field(default_factory=dict, repr=False, compare=False)
 
     def phases(self, pool: PoolSpec, facts: ClusterFacts) -> list[Phase]:
@@ -68,6 +70,24 @@ class Declaration:
             "image": (pool.image, pool.image_checksum.lower()),
             "cloud_init": (pool.cloud_init, pool.user_data, joins_by_itself),
         }
+
+    def target_of(self, pool: PoolSpec) -> str:
+        """A digest of all that a machine of this pool is to be. What differs between controllers is left out."""
+        if pool.name not in self._digests:
+            size, marks = (pool.cpus, pool.memory, pool.disk), (pool.labels, pool.taints, pool.role)
+            applied = [self.digest_of(phase, pool) for phase in Phase]
+            system = (pool.image, pool.image_checksum, pool.cloud_init, pool.user_data, without_files(pool.settings))
+            software = (
+                pool.kubernetes_version,
+                pool.bootstrap,
+                pool.hooks,
+                pool.skip_phases,
+                without_files(pool.packages),
+            )
+            item = self.setup_items.get(pool.name)
+            setup = item and (item.startup, item.upgrade, item.shutdown)
+            self._digests[pool.name] = digest((pool.backend, size, marks, applied, system, software, setup))
+        return self._digests[pool.name]
 
     def stale_phases(self, node: Node, pool: PoolSpec, world: World) -> list[Phase]:
         """What must be applied again on a complete node."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import hashlib
 import json
@@ -11,6 +12,14 @@ from typing import Any
 
 def digest(value: Any, length: int = 12) -> str:
     return hashlib.sha256(json.dumps(_plain(value), sort_keys=True).encode()).hexdigest()[:length]
+
+
+def authority_of(ca: str) -> str:
+    """Tells clusters apart by their CA, given as PEM in base64. Empty if there is none."""
+    try:
+        return digest(base64.b64decode(ca).decode().split(), 16) if ca else ""
+    except ValueError:
+        return ""
 
 
 def _plain(value: Any) -> Any:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from .._errors import Refused
 from .spec import Role
+from .stored import require_known_format
 
 PREFIX = "machinist.k8s/"
 CLUSTER_LABEL = PREFIX + "cluster"
@@ -18,23 +18,20 @@ MARKS_FORMAT = 1
 _BUILT = PREFIX + "built-"
 
 
-def require_known_format(found: object, known: int, what: str) -> None:
-    if not str(found).isdigit() or int(str(found)) > known:
-        raise Refused(
-            f"{what} has format {found}, and this release reads formats up to {known}.",
-            hint="Install a newer machinist.k8s.",
-        )
-
-
 @dataclass(frozen=True)
 class Marks:
-    """What makes a machine ours. `built` has a digest of each declared value that only a new machine can change."""
+    """What makes a machine ours. `built` has a digest of each declared value that only a new machine can change.
+
+    authority: with `join`, a digest of that cluster's CA. damage: why the marks are ours and yet of no use.
+    """
 
     cluster: str
     pool: str
     role: Role = Role.WORKER
     built: Mapping[str, str] = field(default_factory=dict)
     run: str = ""
+    authority: str = ""
+    damage: str = ""
 
     def labels(self) -> dict[str, str]:
         """The stored form. Keys and values are valid Kubernetes labels."""
@@ -44,6 +41,7 @@ class Marks:
             POOL_LABEL: self.pool,
             ROLE_LABEL: str(self.role),
             PREFIX + "run": self.run,
+            **({PREFIX + "authority": self.authority} if self.authority else {}),
             **{_BUILT + name: value for name, value in self.built.items()},
         }
 
@@ -53,12 +51,16 @@ class Marks:
         if labels.get(CLUSTER_LABEL) != cluster or POOL_LABEL not in labels:
             return None
         require_known_format(labels.get(PREFIX + "format", 1), MARKS_FORMAT, f"A machine of cluster {cluster}")
+        role = labels.get(ROLE_LABEL, Role.WORKER)
+        known = role in set(Role)
         return cls(
             cluster=cluster,
             pool=labels[POOL_LABEL],
-            role=Role(labels.get(ROLE_LABEL, Role.WORKER)),
+            role=Role(role) if known else Role.WORKER,
             built={key.removeprefix(_BUILT): value for key, value in labels.items() if key.startswith(_BUILT)},
             run=labels.get(PREFIX + "run", ""),
+            authority=labels.get(PREFIX + "authority", ""),
+            damage="" if known else f"its mark {ROLE_LABEL} is neither {' nor '.join(Role)}; mend that",
         )
 
 

@@ -1,4 +1,4 @@
-"""The names of new machines."""
+"""The names of machines."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from .spec import ClusterSpec, PoolSpec
 from .world import World
 
 
+def some(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def number_of(name: str) -> int:
     tail = name.rpartition("-")[2]
     return int(tail) if tail.isdecimal() else -1
@@ -17,7 +21,7 @@ def number_of(name: str) -> int:
 
 def new_names(cluster: ClusterSpec, pool: PoolSpec, world: World, count: int, prefer: Sequence[str] = ()) -> list[str]:
     """The lowest numbers that none of our machines, Nodes or etcd members has, after those in `prefer`."""
-    taken = {*world.machines, *world.nodes, *(member.name for member in world.members or ())}
+    taken = {*world.machines, *world.nodes, *world.journal.machines, *(member.name for member in world.members or ())}
     preferred = [name for name in prefer if name == cluster.machine_name(pool, number_of(name))]
     numbered = (cluster.machine_name(pool, number) for number in itertools.count())
     names: list[str] = []
@@ -31,7 +35,7 @@ def new_names(cluster: ClusterSpec, pool: PoolSpec, world: World, count: int, pr
 
 
 def refuse_clash(world: World, pool: PoolSpec, name: str) -> None:
-    stranger = world.strangers.get((pool.backend, world.locations[pool.name], name))
+    stranger = world.strangers.get((*world.places[pool.name], name))
     field = f"{pool.path}.{'hosts' if pool.hosts else 'name'}"
     if stranger:
         cause = f": {stranger.reason.rstrip('.')}" if stranger.reason else ""

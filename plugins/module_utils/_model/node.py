@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from .._errors import Refused
 from .digest import digest
-from .machine import CLUSTER_LABEL, POOL_LABEL, PREFIX, require_known_format
+from .machine import CLUSTER_LABEL, POOL_LABEL, PREFIX, Marks
 from .phases import Condition, Phase, Reason
 from .spec import CONTROL_PLANE_LABEL, PoolSpec
+from .stored import Damaged, dump_json, fields_of, load_json, read_fields, require_known_format
 from .values import Version
 
 RECORD_FORMAT = 1
@@ -20,10 +20,12 @@ RECORD_ANNOTATION = PREFIX + "record"
 ACTIVITY_ANNOTATION = PREFIX + "activity"
 EVACUATION_ANNOTATION = PREFIX + "evacuation-deadline"
 REGISTERED_PREFIX = PREFIX + "registered-"
+_REASONS = set(Reason)
+_HOST_KEY = re.compile(r"(?:[A-Za-z0-9@.-]+ [A-Za-z0-9+/=]+)?")
 
 
 class Activity(StrEnum):
-    """Written on a Node before the work begins, so that the next run finishes it. Also the purpose of its cordon."""
+    """A hint on a Node at what is being done to it, and the purpose of our cordon. Only the journal approves work."""
 
     REMOVING = "removing"
     UPGRADING = "upgrading"
@@ -32,9 +34,10 @@ class Activity(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class NodeRecord:
-    """host: how to reach a given host after it has left the declaration. labels, taints: those that we set.
+    """Its kubelet can write it, so it approves nothing. host: how a given host was reached.
 
-    conditions: [reason, digest] by phase. endpoints: the addresses that it maps the stable API name to.
+    labels, taints: those that we set. conditions: [reason, digest] by phase.
+    endpoints: the addresses that it maps the stable API name to.
     """
 
     backend: str
@@ -49,23 +52,30 @@ class NodeRecord:
     conditions: Mapping[str, Sequence[str]] = field(default_factory=dict)
     endpoints: Sequence[str] = ()
     complete: bool = False
+    unknown: Mapping[str, Any] = field(default_factory=dict)
 
     def condition(self, phase: str) -> Condition:
         reason, digest = self.conditions.get(phase, (Reason.WAITING, ""))
         return Condition(Reason(reason), digest)
 
     def encode(self) -> str:
-        return json.dumps({"format": RECORD_FORMAT, **vars(self)}, separators=(",", ":"))
+        return dump_json({"format": RECORD_FORMAT, **fields_of(self)})
 
     @classmethod
-    def decode(cls, text: str, node: str) -> NodeRecord:
-        what = f"The annotation {RECORD_ANNOTATION} of Node {node}"
-        try:
-            fields = json.loads(text)
-            require_known_format(fields.pop("format"), RECORD_FORMAT, what)
-            return cls(**fields)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise Refused(f"{what} is damaged.", hint="Remove it; provision writes it again.") from error
+    def decode(cls, text: str, cluster: str) -> NodeRecord:
+        """Raises Damaged, or Refused for a newer format."""
+        fields = load_json(text)
+        if not isinstance(fields, dict) or type(fields.get("format")) is not int:
+            raise Damaged("it names no format")
+        require_known_format(fields.pop("format"), RECORD_FORMAT, "It")
+        record = read_fields(cls, fields)
+        if not all(len(pair) == 2 and pair[0] in _REASONS for pair in record.conditions.values()):
+            raise Damaged("it has a condition that is not known")
+        if not _HOST_KEY.fullmatch(record.host_key):
+            raise Damaged("its host key is none")
+        if (marks := Marks.read(record.marks, cluster)) and marks.damage:
+            raise Damaged("its role is not known")
+        return record
 
 
 class NodeCondition(NamedTuple):
@@ -76,9 +86,13 @@ class NodeCondition(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
-    """`cordon` is what we cordoned it for; None if it is not cordoned, or by somebody else."""
+    """`pool` is empty unless it is ours. `cordon` is what we cordoned it for; None if we did not.
+
+    damage: why its record cannot be read, with the way out. removable: the labels and taints that may be ours.
+    """
 
     name: str
+    pool: str = ""
     uid: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: Sequence[Mapping[str, str]] = ()
@@ -89,17 +103,13 @@ class Node:
     address: str = ""
     record: NodeRecord | None = None
     activity: str = ""
+    damage: str = ""
+    removable: Collection[str] | None = None
+    unschedulable: bool = False
     cordon: str | None = None
+    skips_remediation: bool = False
     evacuation_deadline: float | None = None
     created: float = 0
-
-    @property
-    def cluster(self) -> str:
-        return self.labels.get(CLUSTER_LABEL, "")
-
-    @property
-    def pool(self) -> str:
-        return self.labels.get(POOL_LABEL, "")
 
     @property
     def is_control_plane(self) -> bool:
@@ -134,23 +144,30 @@ def taint_id(taint: Mapping[str, str]) -> str:
     return f"{taint['key']}:{taint['effect']}"
 
 
-def label_changes(node: Node, pool: PoolSpec) -> dict[str, str | None]:
+def label_changes(node: Node, cluster: str, pool: PoolSpec) -> dict[str, str | None]:
     """A merge patch. Labels that others set stay."""
-    changes: dict[str, str | None] = {key: value for key, value in pool.labels.items() if node.labels.get(key) != value}
-    markers = [key for key in node.labels if key.startswith(REGISTERED_PREFIX)]
-    ours = [*(node.record.labels if node.record else ()), *markers, *_marked(node, node.labels if markers else ())]
-    return changes | {key: None for key in ours if key not in pool.labels and key in node.labels}
+    wanted = {**pool.labels, CLUSTER_LABEL: cluster, POOL_LABEL: pool.name}
+    changes: dict[str, str | None] = {key: value for key, value in wanted.items() if node.labels.get(key) != value}
+    ours = [*claimed(node), *(key for key in node.labels if key.startswith(REGISTERED_PREFIX))]
+    return changes | {key: None for key in ours if key not in wanted and key in node.labels}
 
 
 def wanted_taints(node: Node, pool: PoolSpec) -> list[Mapping[str, str]] | None:
     """All taints that the Node should have, or None if it has them. Taints that others set stay."""
     declared = [taint.manifest() for taint in pool.node_taints]
-    ours = {*map(taint_id, declared), *(node.record.taints if node.record else ())}
-    ours.update(_marked(node, map(taint_id, node.taints)))
+    ours = {*map(taint_id, declared), *claimed(node)}
     present = {taint_id(taint): taint.get("value", "") for taint in node.taints if taint_id(taint) in ours}
     if present == {taint_id(taint): taint.get("value", "") for taint in declared}:
         return None
     return [*(taint for taint in node.taints if taint_id(taint) not in ours), *declared]
+
+
+def claimed(node: Node) -> list[str]:
+    """The labels and taints that the Node says are ours, as far as that can be true."""
+    said = [*node.record.labels, *node.record.taints] if node.record else []
+    if any(key.startswith(REGISTERED_PREFIX) for key in node.labels):
+        said += [key for key in (*node.labels, *map(taint_id, node.taints)) if _marker(key) in node.labels]
+    return [key for key in said if node.removable is None or key in node.removable]
 
 
 def owned(pool: PoolSpec) -> tuple[list[str], list[str]]:
@@ -166,7 +183,3 @@ def registration_markers(pool: PoolSpec) -> dict[str, str]:
 
 def _marker(key: str) -> str:
     return REGISTERED_PREFIX + digest(key, 8)
-
-
-def _marked(node: Node, keys: Iterable[str]) -> list[str]:
-    return [key for key in keys if _marker(key) in node.labels]

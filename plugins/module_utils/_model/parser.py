@@ -132,6 +132,7 @@ class Parser:
             raise InvalidInput(
                 f"{path}.{field}", f"is not for {values['backend']}.", hint="Use count, or backend: ssh."
             )
+        values |= {"takes_hosts": backend.takes_hosts, "counted": "count" in values}
         values["settings"] = self._settings(values["backend"], layers)
         values["remediation"] = values["remediation"] or backend.default_remediation
         values["kubeadm"] = _node_kubeadm(cluster.kubeadm, values.get("kubeadm", NodeKubeadm()))

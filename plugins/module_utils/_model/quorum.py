@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from .._errors import Refused
@@ -29,9 +29,27 @@ class Member:
         return self.healthy and not self.learner
 
 
-def find_member(members: Sequence[Member], name: str, *addresses: str) -> Member | None:
-    """One that has never started is known by its address."""
-    return next((m for m in members if m.label == name or (not m.name and m.address and m.address in addresses)), None)
+def find_member(
+    members: Sequence[Member], name: str, own: Collection[str], others: Collection[str] = ()
+) -> Member | None:
+    """By its peer address, as it may have any name or none yet. `own` and `others` are addresses of machines."""
+    at_home = [member for member in members if member.address in own]
+    named = [member for member in at_home or members if member.label == name]
+    return next(iter(named or at_home), None) if at_home else next((m for m in named if m.address not in others), None)
+
+
+def check_disturbance(members: Sequence[Member], resting: Member) -> None:
+    """The others must be a quorum while it is away. One or two cannot be, and go on if nothing else is wrong."""
+    voters = [member for member in members if not member.learner]
+    others = [member for member in voters if member.id != resting.id]
+    healthy, needed = sum(member.healthy for member in others), min(len(voters) // 2 + 1, len(others))
+    if healthy < needed:
+        down = ", ".join(member.label for member in others if not member.healthy)
+        raise Refused(
+            f"Disturbing {resting.label} would lose quorum: {needed} of the other etcd members must be healthy, "
+            f"and {healthy} are ({down} not).",
+            hint="Run remediate, or remove those with node_remove.",
+        )
 
 
 def check_removal(members: Sequence[Member], leaving: Member) -> None:

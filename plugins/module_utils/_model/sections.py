@@ -148,6 +148,7 @@ class Timeouts:
     ready: int | None = setting(Duration(), "For a Node to be Ready, or the API to answer; 5m.", None)
     delete: int | None = setting(Duration(), "For a machine to stop or be gone; 5m.", None)
     lease: int = setting(Duration(), "For another run on the cluster to end; 0 fails at once.", 90)
+    tasks: int = setting(Duration(), "For your own tasks at a pause of cluster_apply.", 3600)
     evacuation: int = setting(Duration(), "For the drain of a machine that must leave its host.", 600)
 
     def seconds(self, name: str, slowness: int = 1) -> int:

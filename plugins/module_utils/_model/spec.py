@@ -91,7 +91,10 @@ class Inherited:
 
 @dataclass(frozen=True, kw_only=True)
 class PoolSpec(Inherited):
-    """`settings` are those of its backend. `path` is where the user wrote it, for error messages."""
+    """`settings` are those of its backend. `path` is where the user wrote it, for error messages.
+
+    takes_hosts: its backend's. counted: the user wrote its count, or its hosts.
+    """
 
     name: str = setting(DNS_LABEL, "Machines are named CLUSTER-POOL-NUMBER.")
     role: Role = setting(Choice(*Role), "What its nodes are.", Role.WORKER)
@@ -114,6 +117,8 @@ class PoolSpec(Inherited):
     kubeadm: NodeKubeadm = setting(Section(NodeKubeadm), "Added to the cluster's kubeadm settings.", NodeKubeadm())
     settings: Any = None
     path: str = field(default="", compare=False)
+    takes_hosts: bool = field(default=False, compare=False)
+    counted: bool = field(default=True, compare=False)
 
     @property
     def is_control_plane(self) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from .._errors import InvalidInput
 from .declaration import Declaration
-from .machine import Marks
 from .rules import MAX_KUBELET_LAG
 from .spec import Bootstrap, ClusterSpec, PoolSpec
 from .world import World
@@ -13,7 +14,7 @@ _NEW_POOL = "Put it back; to move, add a pool of another name and then drop this
 _NEW_CLUSTER = "Put it back, or tear the cluster down."
 
 
-def check_unchangeable(declared: Declaration, world: World) -> None:
+def check_unchangeable(declared: Declaration, world: World, forget: Collection[str] = ()) -> None:
     cluster = declared.cluster
     pools = {pool.name: pool for pool in cluster.pools}
     for found in world.machines.values():
@@ -26,13 +27,19 @@ def check_unchangeable(declared: Declaration, world: World) -> None:
         if marks and (pool := pools.get(marks.pool)):
             _same(f"{pool.path}.role", marks.role, pool.role, _NEW_POOL)
             _same(f"{pool.path}.backend", found.spec.pool.backend, pool.backend, _NEW_POOL)
-    for node in world.nodes.values():
-        if node.record and (pool := pools.get(node.pool)):
-            _same(f"{pool.path}.backend", node.record.backend, pool.backend, _NEW_POOL)
-            _same(f"{pool.path}.{pool.backend}", node.record.location, world.locations[pool.name], _NEW_POOL)
-            if marks := Marks.read(node.record.marks, cluster.name):
-                _same(f"{pool.path}.role", marks.role, pool.role, _NEW_POOL)
-            if not pool.makes_nodes:
+    # A kubelet can write its record, so that counts only where the whole pool agrees and no machine says otherwise.
+    settled = {found.spec.pool.name for found in world.machines.values() if found.machine.marks}
+    records = [(node, node.record) for node in world.nodes.values() if node.record and node.name not in forget]
+    settled |= {
+        node.pool for node, record in records if (record.backend, record.location) == world.places.get(node.pool)
+    }
+    for node, record in records:
+        if pool := pools.get(node.pool):
+            if pool.name not in settled:
+                hint = f"{_NEW_POOL} If Node {node.name} is wrong, add it to machinist_forget."
+                _same(f"{pool.path}.backend", record.backend[:200], pool.backend, hint)
+                _same(f"{pool.path}.{pool.backend}", record.location[:200], world.places[pool.name][1], hint)
+            if node.name in world.machines and not pool.makes_nodes:
                 raise InvalidInput(f"{pool.path}.bootstrap", f"is none, but {node.name} is a node.", hint=_NEW_POOL)
     if cluster.join or any(pool.bootstrap is Bootstrap.SCRIPTS for pool in cluster.control_plane_pools):
         return

@@ -154,7 +154,7 @@ class Version(NamedTuple):
     @classmethod
     def find(cls, text: str) -> Version | None:
         """From what a program reports, such as v1.34.3+build."""
-        match = re.match(r"v?([0-9]+)\.([0-9]+)\.([0-9]+)", text.strip())
+        match = re.match(r"v?([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})", text.strip())
         return cls(int(match[1]), int(match[2]), int(match[3])) if match else None
 
     def __str__(self) -> str:

@@ -8,6 +8,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from .._errors import MachinistError
+from .journal import ARRIVAL, MACHINE, Entry, Journal, Work
 from .machine import Drift, Machine, State
 from .node import Activity, Node
 from .quorum import Member, find_member
@@ -15,6 +17,8 @@ from .spec import MachineSpec
 from .values import Version
 
 STABLE_NAME_SUFFIX = ".machinist.internal"
+
+Place = tuple[str, str]  # A backend, and the location that one of its listings covers.
 
 
 class ApiState(StrEnum):
@@ -27,11 +31,17 @@ class ApiState(StrEnum):
 
 @dataclass(frozen=True)
 class FoundMachine:
-    """A machine of ours, or one that may be. For a pool that was dropped, `spec` is made up from what was stored."""
+    """A machine of ours, or one that may be. For a pool that was dropped, `spec` is made up from what was stored.
+
+    refusal: how it turned us away. joined: whether kubeadm has ended well on it, if it was asked.
+    """
 
     spec: MachineSpec
     machine: Machine
+    place: Place
     drift: Sequence[Drift] = ()
+    refusal: MachinistError | None = None
+    joined: bool | None = None
 
     @property
     def name(self) -> str:
@@ -41,10 +51,17 @@ class FoundMachine:
     def is_down(self) -> bool:
         return self.machine.terminal or self.machine.state in (State.STOPPED, State.STOPPING, State.INCOMPLETE)
 
+    def has_outlived(self, node: Node) -> bool:
+        """It has started anew with a blank disk, or is a namesake of the machine that became this Node."""
+        return bool(node.record and self.machine.uid and node.record.uid not in ("", self.machine.uid))
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterFacts:
-    """What the cluster says of itself. `version` is kubeadm's, which a join must use. `record` is our ConfigMap."""
+    """What the cluster says of itself. `version` is kubeadm's, which a join must use. `record` is our ConfigMap.
+
+    problem: why kubeadm's ConfigMaps cannot be read.
+    """
 
     version: Version | None = None
     endpoint: str = ""
@@ -54,6 +71,7 @@ class ClusterFacts:
     dns_domain: str = ""
     builtin_network: bool = False
     record: Mapping[str, Any] = field(default_factory=dict)
+    problem: str = ""
 
     @property
     def stable_name(self) -> str:
@@ -66,25 +84,35 @@ class ClusterFacts:
 class World:
     """nodes: ours. other_nodes: the rest. members: None if etcd was not read. tokens: the purpose of each of ours.
 
+    hearsay: given hosts that have left the declaration, and whose address only their own Node tells. None is contacted.
+    elsewhere: machines of ours that have joined a cluster with another CA.
+    listed: each place that was listed, with how many machines it creates or deletes at once.
+    unlisted: why etcd, or a backend that no pool uses, could not be listed; by its name.
+    leftovers: what a teardown has to remove besides machines; only a teardown looks.
     initialiser: the machine on which an init did not finish. problem: why the API is unknown or lost.
-    may_wake: waiting may end that, as a machine is booting or at work.
-    unlisted: why a backend that only Nodes or unused settings name could not be listed.
+    may_wake: waiting may end that, as a machine is booting or at work. now: by the cluster's clock, if there is one.
     """
 
     api: ApiState
     machines: Mapping[str, FoundMachine] = field(default_factory=dict)
+    hearsay: Mapping[str, FoundMachine] = field(default_factory=dict)
+    elsewhere: Sequence[str] = ()
     strangers: Mapping[tuple[str, str, str], Machine] = field(default_factory=dict)
-    locations: Mapping[str, str] = field(default_factory=dict)
-    listed: frozenset[tuple[str, str]] = frozenset()
+    places: Mapping[str, Place] = field(default_factory=dict)
+    listed: Mapping[Place, int] = field(default_factory=dict)
+    unlisted: Mapping[str, str] = field(default_factory=dict)
+    leftovers: Sequence[str] = ()
     nodes: Mapping[str, Node] = field(default_factory=dict)
     other_nodes: Mapping[str, Node] = field(default_factory=dict)
     members: Sequence[Member] | None = None
     facts: ClusterFacts = field(default_factory=ClusterFacts)
+    journal: Journal = field(default_factory=Journal)
     tokens: Mapping[str, str] = field(default_factory=dict)
     initialiser: str = ""
     problem: str = ""
     may_wake: bool = False
-    unlisted: Sequence[str] = ()
+    emulated: bool = False
+    now: float = 0
 
     @cached_property
     def control_plane_nodes(self) -> Sequence[Node]:
@@ -102,12 +130,41 @@ class World:
         member = self.member_of(node.name)
         return node.joined or node.name not in self.nodes or bool(member and member.serves)
 
+    def is_control_plane(self, name: str) -> bool:
+        found, node = self.machines.get(name), self.nodes.get(name) or self.other_nodes.get(name)
+        return found.spec.pool.is_control_plane if found else bool(node and node.is_control_plane)
+
     def member_of(self, name: str) -> Member | None:
-        found, node = self.machines.get(name), self.nodes.get(name)
-        addresses = (found.machine.internal_ip if found else "", node.address if node else "")
-        return find_member(self.members or (), name, *addresses)
+        if not self.members or not self.is_control_plane(name):
+            return None
+        others = [node.address for node in self.control_plane_nodes if node.name != name and node.alive]
+        return find_member(self.members, name, self.addresses_of(name), others)
+
+    def addresses_of(self, name: str) -> list[str]:
+        found, node = self.machines.get(name), self.nodes.get(name) or self.other_nodes.get(name)
+        return list(filter(None, (node.address if node else "", found.machine.internal_ip if found else "")))
 
     def is_stale(self, node: Node) -> bool:
-        """Its machine has started anew with a blank disk, or is a namesake of the one that joined."""
-        found = self.machines.get(node.name)
-        return bool(found and node.record and found.machine.uid and node.record.uid not in ("", found.machine.uid))
+        return node.name in self.machines and self.machines[node.name].has_outlived(node)
+
+    def work_on(self, name: str) -> Entry | None:
+        """The journal's entry, if it is about the machine that has this name now, or else about its Node."""
+        entry, found, node = self.journal.machines.get(name), self.machines.get(name), self.nodes.get(name)
+        if entry is None or entry.work not in (Work.REMOVE, Work.REPLACE):
+            return entry  # Such work may give a machine a blank disk, and so a new UID.
+        if found and found.machine.confirmed:
+            return entry if found.machine.uid == entry.uid else None
+        return entry if node is None or node.uid == entry.node_uid else None
+
+    def has_yet_to_leave(self, name: str) -> bool:
+        """It is a given host that is to arrive in its own place, and still has its old claim."""
+        entry, found = self.journal.arrivals.get(name), self.machines.get(name)
+        return bool(entry and found and entry.partner == name and found.machine.uid == entry.uid)
+
+    def damage(self, name: str) -> str:
+        """What is stored of this machine and cannot be read, with the way out."""
+        for key in (MACHINE + name, ARRIVAL + name):
+            if key in self.journal.damaged:
+                cause = self.journal.damaged[key]
+                return f"the key {key} of our journal in kube-system is damaged: {cause}. Remove that key"
+        return self.nodes[name].damage if name in self.nodes else ""

@@ -7,26 +7,27 @@ import contextlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
-from .._errors import Denied, InvalidInput, MachinistError, Unreachable
+import yaml
+
+from .._backends.base import Context
+from .._errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
+from .._host.api_servers import API_PORT
 from .._host.probe import Probe, probe
 from .._host.shell import Shell
 from .._kube.client import ApiError, KubeClient
-from .._model.credentials import Credentials
+from .._kube.lease import LEASES
 from .._model.machine import State
-from .._model.spec import Bootstrap, ClusterSpec
+from .._model.spec import Bootstrap
 from .._model.world import ApiState, FoundMachine
-from .._progress import Progress
 from .._waiting import NotYet, side_by_side, wait_for
-from .._yaml import load_trusted
+from .logins import Logins
 from .machines import Fleet
 
 T = TypeVar("T")
 Connect = Callable[..., KubeClient]
 
-API_PORT = 6443
 GREETING_SECONDS = 15
 
 
@@ -48,7 +49,8 @@ class ControlPlane:
 
     @property
     def admin(self) -> dict[str, Any]:
-        return load_trusted(base64.b64decode(self.probe.admin))
+        document: dict[str, Any] = yaml.safe_load(base64.b64decode(self.probe.admin))
+        return document
 
     @property
     def ca(self) -> str:
@@ -63,10 +65,11 @@ class ControlPlane:
 
 class ApiAccess:
     def __init__(
-        self, cluster: ClusterSpec, credentials: Credentials, fleet: Fleet, connect: Connect, progress: Progress
+        self, context: Context, fleet: Fleet, logins: Logins, connect: Connect, before_write: Callable[[], None]
     ) -> None:
-        self._cluster, self._credentials, self._fleet = cluster, credentials, fleet
-        self._connect, self._progress = connect, progress
+        self._cluster, self._credentials, self._progress = context.cluster, context.credentials, context.progress
+        self._fleet, self._logins = fleet, logins
+        self._connect, self._before_write = connect, before_write
         self._client: KubeClient | None = None
         self._control_plane: ControlPlane | None = None
         self._candidates: Sequence[FoundMachine] = ()
@@ -98,13 +101,9 @@ class ApiAccess:
     def control_plane_names(self) -> list[str]:
         return [found.name for found in self._candidates]
 
-    @cached_property
-    def slowness(self) -> int:
-        return max((self._fleet.backend(pool).slowness() for pool in self._cluster.pools), default=1)
-
     @property
     def patience(self) -> int:
-        return self._cluster.timeouts.seconds("ready", self.slowness)
+        return self._cluster.timeouts.seconds("ready", self._fleet.slowness)
 
     def ask(
         self, what: str, call: Callable[[KubeClient], T | NotYet], *, subject: str = "", timeout: float | None = None
@@ -133,13 +132,21 @@ class ApiAccess:
             interval=1,
         )
 
-    def shun(self, found: FoundMachine) -> None:
-        """Use another control plane from now on, as this one is about to go."""
+    def offer(self, found: FoundMachine) -> None:
+        """A control plane that has joined since, and may be needed when another goes."""
         with self._switching:
-            self._shunned.add((found.name, found.machine.uid))
-            if self._control_plane and self._control_plane.found.name == found.name:
-                self._client = self._control_plane = None
-                self.ask("another control plane", lambda client: client)
+            self._candidates = [*(other for other in self._candidates if other.name != found.name), found]
+
+    def shun(self, found: FoundMachine) -> None:
+        """Use another control plane from now on, as this one is about to go. Without another, it stays in use."""
+
+        def moved(client: KubeClient) -> bool | NotYet:
+            if self.control_plane.found.name == found.name:
+                self._switch(client)
+            return self.control_plane.found.name != found.name or NotYet("none answers")
+
+        self.ask("another control plane", moved)
+        self._shunned.add((found.name, found.machine.uid))
 
     def locate(
         self, machines: Sequence[FoundMachine], run_id: str, settle: Callable[[FoundMachine], FoundMachine | None]
@@ -162,7 +169,7 @@ class ApiAccess:
             try:
                 if found := settle(candidate):
                     sightings.append(self._try(found))
-            except Denied as error:
+            except (Denied, Refused) as error:
                 denials.append(error)
             if self._client:
                 return ApiSearch(ApiState.UP)
@@ -192,24 +199,26 @@ class ApiAccess:
                 client.request("GET", "/api")
             except Unreachable as error:
                 return ApiSearch(ApiState.UNKNOWN, str(error))
-            self._client = client
+            self._client = self._guarded(client)
         return ApiSearch(ApiState.UP)
 
     def _read(self, found: FoundMachine) -> ControlPlane | ApiSearch:
         machine = found.machine
         if machine.state is State.INCOMPLETE:
             return ApiSearch(ApiState.ABSENT)
+        if found.refusal:
+            raise found.refusal
         if found.is_down or not machine.confirmed:
             cause = machine.reason.rstrip(".") or f"it is {machine.state}"
             return ApiSearch(ApiState.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {cause}.")
         try:
-            shell = self._fleet.connect(found)
+            shell = self._logins.connect(found)
             with contextlib.ExitStack() as on_error:
                 on_error.callback(shell.close)
                 read = ControlPlane(found, shell, probe(shell, admin=found.spec.pool.is_control_plane))
                 on_error.pop_all()
         except (Unreachable, Denied) as error:
-            if isinstance(error, Denied) and not self._fleet.may_be_booting(found):
+            if isinstance(error, Denied) and not self._logins.may_be_booting(found):
                 raise
             return ApiSearch(
                 ApiState.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {error}", may_wake=True
@@ -236,7 +245,7 @@ class ApiAccess:
             except (Unreachable, ApiError) as error:
                 return ApiSearch(ApiState.UNKNOWN, f"{name} holds the cluster, but: {error}", may_wake=True)
             self._open.push(unless_used.pop_all())
-        self._client, self._control_plane, self.ca = client, read, read.ca
+        self._client, self._control_plane, self.ca = self._guarded(client), read, read.ca
         return ApiSearch(ApiState.UP)
 
     def _try_worker(
@@ -275,9 +284,13 @@ class ApiAccess:
         self._open.callback(client.close)
         return client
 
+    def _guarded(self, client: KubeClient) -> KubeClient:
+        client.before_write = lambda path: None if path.startswith(LEASES) else self._before_write()
+        return client
+
     def _greet(self, client: KubeClient) -> None:
         """A read that needs etcd, so that an API server which has lost it is not taken for working."""
-        client.request("GET", "/api/v1/namespaces/kube-system", timeout=GREETING_SECONDS * self.slowness)
+        client.request("GET", "/api/v1/namespaces/kube-system", timeout=GREETING_SECONDS * self._fleet.slowness)
 
     def _switch(self, failed: KubeClient | None) -> None:
         with self._switching:

@@ -69,11 +69,12 @@ def load(cluster: ClusterSpec, credentials: Credentials) -> Declaration:
             packages_folder(pool.packages, pool.kubernetes_version)
     if credentials.ssh_known_hosts_file:
         cluster = _with_known_hosts(cluster, credentials.ssh_known_hosts_file)
+    items = {pool.name: load_item(pool) for pool in cluster.pools if pool.bootstrap is Bootstrap.SCRIPTS}
     return Declaration(
         cluster=dataclasses.replace(cluster, trusted_cas=tuple(load_certificates(cluster))),
         secrets=_secrets_digest(cluster, credentials),
         manifests=list(_manifests(cluster)),
-        setup_items={pool.name: load_item(pool).label for pool in cluster.pools if pool.bootstrap is Bootstrap.SCRIPTS},
+        setup_items=items,
     )
 
 

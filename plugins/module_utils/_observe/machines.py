@@ -1,57 +1,47 @@
-"""A cluster's machines across its backends: finding them, telling whose they are, and logging in."""
+"""A cluster's machines across its backends: finding them, and telling whose they are."""
 
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from .._backends.base import Backend, Context
 from .._backends.registry import Registry
-from .._errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
-from .._folders import cluster_folder
-from .._host.shell import Dialer, Login, Shell
-from .._model.credentials import Credentials
+from .._errors import Denied, InvalidInput, MachinistError, Refused
 from .._model.declaration import Declaration
 from .._model.digest import digest
 from .._model.fields import Section
+from .._model.journal import NotedHost
 from .._model.machine import Drift, Machine, Marks, State
 from .._model.naming import number_of
 from .._model.node import Node
 from .._model.sections import Ssh
 from .._model.spec import Bootstrap, Host, Inherited, MachineSpec, PoolSpec, Role
-from .._model.world import FoundMachine
-from .._progress import Progress
-from .._waiting import NotYet, side_by_side, wait_for
-
-Place = tuple[str, str]
-GIVEN_HOST_SECONDS = 30
+from .._model.values import HOST
+from .._model.world import FoundMachine, Place
+from .._waiting import side_by_side
 
 
 @dataclass
 class MachineListing:
     machines: dict[str, FoundMachine] = field(default_factory=dict)
     strangers: dict[tuple[str, str, str], Machine] = field(default_factory=dict)
-    listed: set[Place] = field(default_factory=set)
-    unlisted: list[str] = field(default_factory=list)
+    listed: dict[Place, int] = field(default_factory=dict)
+    unlisted: dict[str, str] = field(default_factory=dict)
 
 
 class Fleet:
-    def __init__(
-        self, declared: Declaration, credentials: Credentials, progress: Progress, registry: Registry, dialer: Dialer
-    ) -> None:
-        self._declared, self._cluster, self._progress = declared, declared.cluster, progress
-        self._registry, self._dialer = registry, dialer
-        self._context = Context(self._cluster, credentials, progress, dialer)
+    def __init__(self, declared: Declaration, registry: Registry, context: Context) -> None:
+        self._declared, self._cluster = declared, declared.cluster
+        self._registry, self._context = registry, context
         self._backends: dict[Place, Backend[Any]] = {}
         self._pools = {pool.name: pool for pool in self._cluster.pools}
         self._built: dict[str, dict[str, str]] = {}
-        self._host_keys: dict[tuple[str, str], str] = {}
-        self.locations = {pool.name: self.place(pool)[1] for pool in self._cluster.pools}
-        self.own_key: Path = cluster_folder(self._cluster.name) / "id_ed25519"
+        self.places = {pool.name: self.place(pool) for pool in self._cluster.pools}
 
     def place(self, pool: PoolSpec) -> Place:
         return pool.backend, self._registry.find(pool.backend).location(pool.settings)
@@ -62,9 +52,13 @@ class Fleet:
             self._backends.setdefault(place, self._registry.find(pool.backend)(pool.settings, self._context))
         return self._backends[place]
 
-    @property
-    def backends(self) -> Mapping[Place, Backend[Any]]:
-        return self._backends
+    def backend_at(self, place: Place) -> Backend[Any]:
+        """Of a place that was listed."""
+        return self._backends[place]
+
+    @cached_property
+    def slowness(self) -> int:
+        return max((self.backend(pool).slowness() for pool in self._cluster.pools), default=1)
 
     def timeout(self, name: str, pool: PoolSpec) -> int:
         backend = self.backend(pool)
@@ -86,9 +80,7 @@ class Fleet:
         listing = MachineListing()
         for pool in self._cluster.pools:
             self._list_place(pool, listing)
-            for host in pool.hosts:
-                spec = MachineSpec(host.name, pool, host)
-                listing.machines[host.name] = FoundMachine(spec, self.backend(pool).unread(spec))
+            listing.machines |= {host.name: self.unread(MachineSpec(host.name, pool, host)) for host in pool.hosts}
         self.list_undeclared([self._cluster.backend, *self._cluster.backend_settings], listing)
         return listing
 
@@ -99,55 +91,46 @@ class Fleet:
                 self._list_place(self._dropped_pool(name, "", Role.WORKER), listing)
             except InvalidInput:
                 continue  # Its settings are incomplete, so Nodes on it are reported as orphans.
-            except (Unreachable, Denied) as error:
-                listing.unlisted.append(f"The {name} backend, which no pool uses, was not read: {error}")
+            except MachinistError as error:
+                listing.unlisted[name] = f"The {name} backend, which no pool uses, was not read: {error}"
 
-    def add_departed_host(self, node: Node, listing: MachineListing) -> None:
-        """A host that has left the declaration is reached as its Node recorded."""
-        if node.name in listing.machines or not (node.record and node.record.host):
-            return
-        if any(node.name in pool.hosts_by_name for pool in self._cluster.pools):
-            return
-        role = Role.CONTROL_PLANE if node.is_control_plane else Role.WORKER
-        pool = self._pools.get(node.pool)
-        if pool is None or pool.backend != node.record.backend:
-            pool = self._dropped_pool(node.record.backend, node.pool, role)
-        stored = dict(node.record.host)
-        address = stored.pop("address")
-        for key in ("private_key_file", "config_file", "known_hosts_file"):
+    def unread(self, spec: MachineSpec) -> FoundMachine:
+        """A machine of which only the name is known."""
+        return FoundMachine(spec, self.backend(spec.pool).unread(spec), self.place(spec.pool))
+
+    def departed(self, name: str, noted: NotedHost) -> FoundMachine | None:
+        """A given host that has left the declaration. None if what was noted of it cannot be used."""
+        try:
+            pool = self._pools.get(noted.pool)
+            if pool is None or pool.backend != noted.backend:
+                pool = self._dropped_pool(noted.backend, noted.pool, noted.role)
             # Another controller, or another AWX job, has its files elsewhere.
-            if stored.get(key) and not Path(stored[key]).exists():
-                del stored[key]
-        ssh = dataclasses.replace(pool.ssh, **stored)
-        spec = MachineSpec(node.name, pool, Host(name=node.name, address=address, ssh=ssh, settings=pool.settings))
-        listing.machines[node.name] = FoundMachine(spec, self.backend(pool).unread(spec))
+            given = Section(Ssh).given(noted.ssh, "ssh").items()
+            ssh = {key: value for key, value in given if not key.endswith("_file") or Path(value).exists()}
+            address = HOST.parse(noted.address, "address")
+        except InvalidInput:
+            return None
+        host = Host(name=name, address=address, ssh=dataclasses.replace(pool.ssh, **ssh), settings=pool.settings)
+        return self.unread(MachineSpec(name, pool, host))
 
     def settle(
-        self, listing: MachineListing, nodes: Mapping[str, Node], names: Iterable[str], *, thorough: bool = False
+        self, listing: MachineListing, nodes: Mapping[str, Node], names: Iterable[str], *, doubt: Collection[str] = ()
     ) -> None:
-        """Tell whose these machines are: by a healthy Node's record where there is one, else by inspecting them."""
+        """Tell whose these machines are: by a healthy Node's record, or else, and for those in `doubt`, by asking."""
         doubtful = []
         for name in names:
             found, node = listing.machines[name], nodes.get(name)
-            record = node.record if node else None
-            if (
-                record
-                and found.spec.host
-                and not found.machine.host_key
-                and record.host.get("address") == found.spec.host.address
-            ):
-                found = FoundMachine(found.spec, dataclasses.replace(found.machine, host_key=record.host_key))
-                listing.machines[name] = found
-            vouched = self._vouched(found, node) if node and not thorough else None
-            if vouched:
+            if node and name not in doubt and (vouched := self._vouched(found, node)):
                 listing.machines[name] = vouched
-            elif not found.machine.confirmed or (thorough and not (found.spec.host and found.machine.details)):
+            elif not found.machine.confirmed or (name in doubt and not (found.spec.host and found.machine.details)):
                 doubtful.append(found)
         inspected = side_by_side(self._inspect, doubtful, limit=self._cluster.limits.parallel)
         for found, machine in zip(doubtful, inspected, strict=True):
             del listing.machines[found.name]
-            if machine:
-                self._sort(machine, found.spec.pool, listing, found.spec)
+            if isinstance(machine, FoundMachine):
+                listing.machines[found.name] = machine
+            elif machine:
+                self._file(machine, found.spec.pool, listing, found.spec)
 
     def current(self, names: Collection[str], *, known: Mapping[str, FoundMachine]) -> dict[str, FoundMachine]:
         """Those of these machines that exist. What is `known` of their marks is not read again."""
@@ -176,7 +159,7 @@ class Fleet:
         return now
 
     def confirm(self, found: FoundMachine) -> FoundMachine | None:
-        """Read its marks afresh, before it is destroyed or switched. None if it is gone."""
+        """Read its marks afresh. None if it is gone."""
         backend = self.backend(found.spec.pool)
         machine = backend.unread(found.spec) if found.spec.host else backend.find(found.name)
         if machine and found.spec.host:
@@ -184,64 +167,12 @@ class Fleet:
         machine = backend.inspect(found.spec, machine) if machine else None
         if machine is None:
             return None
+        machine = _unless_damaged(machine)
         if not machine.confirmed:
             raise Refused(f"{found.name} cannot be read, so we cannot tell that it is ours: {machine.reason}")
         if machine.marks is None:
             raise Refused(f"{found.name} is not ours{f': {machine.reason}' if machine.reason else ''}.")
         return dataclasses.replace(found, machine=machine)
-
-    def login(self, found: FoundMachine, node: Node | None = None) -> Login:
-        backend, machine = self.backend(found.spec.pool), found.machine
-        route = backend.ssh_route(found.spec, machine)
-        if route is None:
-            raise Unreachable(
-                f"{found.name} is {machine.state} and has no address{f': {machine.reason}' if machine.reason else ''}."
-            )
-        recorded = (
-            node.record.host_key if node and node.record and machine.uid and node.record.uid == machine.uid else ""
-        )
-        return Login(
-            name=found.name,
-            route=route,
-            ssh=found.spec.ssh,
-            credentials=self._context.credentials,
-            given=found.spec.host is not None,
-            host_key=machine.host_key or recorded or self._host_keys.get((found.name, machine.uid), ""),
-            default_user=backend.default_user,
-            own_key_file=str(self.own_key) if backend.local and self.own_key.exists() else "",
-        )
-
-    def connect(self, found: FoundMachine, node: Node | None = None, *, pin: bool = False) -> Shell:
-        """One attempt. With `pin`, the backend keeps the host key of first contact."""
-        login = self.login(found, node)
-        shell = self._dialer.connect(login)
-        if not login.given:
-            self._host_keys[found.name, found.machine.uid] = shell.host_key
-            if pin and not found.machine.host_key:
-                self.backend(found.spec.pool).remember_host_key(found.machine, shell.host_key)
-        return shell
-
-    def reach(self, found: FoundMachine, node: Node | None = None) -> tuple[FoundMachine, Shell]:
-        """Wait until the machine is up and lets us in."""
-
-        def attempt() -> tuple[FoundMachine, Shell] | NotYet:
-            now = self.require_viable(found)
-            try:
-                return now, self.connect(now, node, pin=True)
-            except Denied as error:
-                if not self.may_be_booting(now):
-                    raise
-                return NotYet(str(error))
-
-        timeout = GIVEN_HOST_SECONDS if found.spec.host else self.timeout("boot", found.spec.pool)
-        return wait_for(attempt, subject=found.name, what="SSH", timeout=timeout, progress=self._progress, interval=1)
-
-    def may_be_booting(self, found: FoundMachine) -> bool:
-        """Until cloud-init has made our user, a new machine rejects our key."""
-        created = found.machine.created
-        return not found.spec.host and (
-            created is None or time.time() - created < self.timeout("boot", found.spec.pool)
-        )
 
     def _look_up(self, name: str) -> MachineListing:
         """A listing that has at least this machine, if it exists. The usual case needs no list of all the others."""
@@ -250,37 +181,46 @@ class Fleet:
         if pool is None or machine is None:
             return self.list_machines()
         listing = MachineListing()
-        self._sort(machine, pool, listing)
+        self._file(machine, pool, listing)
         return listing
 
-    def _inspect(self, found: FoundMachine) -> Machine | None:
-        return self.backend(found.spec.pool).inspect(found.spec, found.machine)
+    def _inspect(self, found: FoundMachine) -> Machine | FoundMachine | None:
+        """A machine that turns us away is unknown, and stops no other."""
+        try:
+            return self.backend(found.spec.pool).inspect(found.spec, found.machine)
+        except (Denied, Refused) as error:
+            machine = dataclasses.replace(found.machine, confirmed=False, reason=str(error))
+            return dataclasses.replace(found, machine=machine, refusal=error)
 
     def _vouched(self, found: FoundMachine, node: Node) -> FoundMachine | None:
+        """Only for a machine that is as declared: whatever would lead to a step is asked of the machine itself."""
         record, machine, host = node.record, found.machine, found.spec.host
-        if machine.confirmed or record is None or not (node.alive and node.complete):
+        if machine.confirmed or machine.marks or record is None or not (node.alive and node.complete):
             return None
-        pool = self._pools.get(node.pool)
-        if pool is None or (record.backend, record.location) != self.place(found.spec.pool):
+        pool, marks = self._pools.get(found.spec.pool.name), Marks.read(record.marks, self._cluster.name)
+        if pool is None or marks is None or (marks.pool, marks.role) != (pool.name, pool.role):
             return None
-        if host and (
-            found.name not in pool.hosts_by_name
-            or record.host.get("address") != host.address
-            or record.host.get("port") != host.ssh.port
+        if (record.backend, record.location) != found.place or (
+            host
+            and (
+                found.name not in pool.hosts_by_name
+                or (record.host.get("address"), record.host.get("port")) != (host.address, host.ssh.port)
+            )
         ):
             return None
-        marks = Marks.read(record.marks, self._cluster.name)
         state = State.RUNNING if machine.state is State.UNKNOWN else machine.state
         machine = dataclasses.replace(machine, marks=marks, confirmed=True, uid=machine.uid or record.uid, state=state)
-        return self._found(MachineSpec(found.name, pool, host), machine) if marks else None
+        vouched = self._found(MachineSpec(found.name, pool, host), machine)
+        return None if host and vouched.drift else vouched
 
     def _list_place(self, pool: PoolSpec, listing: MachineListing) -> None:
         if (place := self.place(pool)) not in listing.listed:
-            for machine in self.backend(pool).machines():
-                self._sort(machine, pool, listing)
-            listing.listed.add(place)
+            backend = self.backend(pool)
+            for machine in backend.machines():
+                self._file(machine, pool, listing)
+            listing.listed[place] = backend.parallel
 
-    def _sort(
+    def _file(
         self, machine: Machine, lister: PoolSpec, listing: MachineListing, spec: MachineSpec | None = None
     ) -> None:
         """Files a machine that `lister`'s backend has shown as ours or as a stranger's."""
@@ -299,32 +239,33 @@ class Fleet:
             raise Refused(
                 f"Two machines are named {machine.name}, on {other} and {lister.backend}.", hint="Delete one by hand."
             )
-        listing.machines[machine.name] = self._found(spec, machine)
+        listing.machines[machine.name] = self._found(spec, _unless_damaged(machine))
 
     def _found(self, spec: MachineSpec, machine: Machine) -> FoundMachine:
-        if machine.marks is None or spec.pool is not self._pools.get(spec.pool.name):
-            return FoundMachine(spec, machine)
-        has = machine.marks.built
-        drift = [
-            Drift(name, in_place=False) for name, wanted in self.built(spec).items() if has.get(name, wanted) != wanted
-        ]
-        return FoundMachine(spec, machine, (*drift, *self.backend(spec.pool).drift(spec, machine)))
+        if spec.pool is not self._pools.get(spec.pool.name):
+            return FoundMachine(spec, machine, self.place(spec.pool))
+        drift: list[Drift] = []
+        if machine.marks and machine.confirmed:
+            has = machine.marks.built
+            drift = [Drift(name, False) for name, wanted in self.built(spec).items() if has.get(name, wanted) != wanted]
+            drift += self.backend(spec.pool).drift(spec, machine)
+        return FoundMachine(spec, machine, self.places[spec.pool.name], drift)
 
     def _dropped_pool(self, backend: str, name: str, role: Role, settings: Any = None) -> PoolSpec:
         if settings is None:
             given = self._cluster.backend_settings.get(backend, {})
             settings = Section(self._registry.find(backend).settings_type).build(given, backend)
+        given_hosts = self._registry.find(backend).takes_hosts
         inherited = {key: getattr(self._cluster, key) for key in Section(Inherited).settings}
         inherited |= {"backend": backend, "bootstrap": Bootstrap.SSH if self._cluster.has_nodes else Bootstrap.NONE}
-        return PoolSpec(**inherited, name=name, role=role, count=0, settings=settings)
+        return PoolSpec(**inherited, name=name, role=Role(role), count=0, settings=settings, takes_hosts=given_hosts)
+
+
+def _unless_damaged(machine: Machine) -> Machine:
+    damage = machine.marks and machine.marks.damage
+    return dataclasses.replace(machine, confirmed=False, reason=damage) if damage else machine
 
 
 def _with_marks(known: FoundMachine, listed: Machine) -> FoundMachine:
     marks, uid = known.machine.marks, listed.uid or known.machine.uid
     return dataclasses.replace(known, machine=dataclasses.replace(listed, marks=marks, confirmed=True, uid=uid))
-
-
-def host_record(host: Host) -> dict[str, Any]:
-    """What a Node keeps of a given host, so that it can be reached after it has left the declaration."""
-    given = {key: value for key, value in dataclasses.asdict(host.ssh).items() if value != getattr(Ssh(), key)}
-    return {"address": host.address, **given}

@@ -3,7 +3,7 @@ argument_specs:
   main:
     short_description: Make the world equal the declaration
     description:
-      - Plans, then calls only the modules that the plan needs. Registers the plan as C(machinist_plan).
+      - Runs M(machinist.k8s.cluster_apply), and registers its result as C(machinist_plan).
       - Secrets come from the variable C(machinist_credentials) or from the environment.
     options:
       machinist_cluster:

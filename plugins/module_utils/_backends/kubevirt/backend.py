@@ -136,12 +136,13 @@ class KubeVirtBackend(Backend[KubeVirtSettings]):
             found.append(Drift("memory", in_place, format_size(machine.memory), format_size(pool.memory)))
         return found
 
-    def update(self, spec: MachineSpec, machine: Machine) -> None:
+    def update(self, spec: MachineSpec, machine: Machine) -> bool:
         domain = manifest.size(spec.pool)
         if "cpu" in domain:
             domain["cpu"] |= {"sockets": None, "threads": None}
         self._change(machine, {"spec": {"template": {"spec": {"domain": domain}}}})
         self.power(spec, machine, Power.RESTART)
+        return True
 
     def ssh_route(self, spec: MachineSpec, machine: Machine) -> SshRoute | None:
         if not machine.internal_ip:

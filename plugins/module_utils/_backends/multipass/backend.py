@@ -106,7 +106,7 @@ class MultipassBackend(Backend[MultipassSettings]):
             drift.append(Drift("mounts", True, _describe(present), _describe(wanted)))
         return drift
 
-    def update(self, spec: MachineSpec, machine: Machine) -> None:
+    def update(self, spec: MachineSpec, machine: Machine) -> bool:
         check_files(replace(spec.pool, image=""))
         vm, record = self._ours(machine)
         pool = spec.pool
@@ -123,6 +123,7 @@ class MultipassBackend(Backend[MultipassSettings]):
         else:
             self._controls.turn_on(vm)
         self._controls.set_mounts(vm, spec.settings.sources_by_target)
+        return bool(changed) or not machine.ready
 
     def remember_host_key(self, machine: Machine, host_key: str) -> None:
         vm, record = self._ours(machine)

@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from ..._folders import data_folder, write_private
-from ..._model.machine import require_known_format
+from ..._model.stored import require_known_format
 from .record import Record
 
 NOTE_FORMAT = 1

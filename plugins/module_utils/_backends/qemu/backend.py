@@ -12,7 +12,7 @@ from ipaddress import IPv4Interface, IPv4Network
 from pathlib import Path
 from typing import Any
 
-from ..._errors import InvalidInput, Refused
+from ..._errors import InvalidInput, MachinistError, Refused
 from ..._folders import locked
 from ..._image.hypervisor import ACCELERATORS, accelerator, host_architecture, machine_arguments
 from ..._image.node_image import ensure_bundle
@@ -74,7 +74,11 @@ class QemuBackend(Backend[QemuSettings]):
         return [machine for name in self._store.names() if (machine := self.find(name))]
 
     def find(self, name: str) -> Machine | None:
-        folder, record = self._store.root / name, self._store.read(name)
+        folder = self._store.root / name
+        try:
+            record = self._store.read(name)
+        except MachinistError as error:
+            return Machine(name=name, marks=None, state=State.UNKNOWN, confirmed=False, reason=str(error))
         if record is None:
             reason = f"{folder} has no record of ours"
             return Machine(name=name, marks=None, state=State.UNKNOWN, reason=reason) if folder.is_dir() else None
@@ -177,7 +181,7 @@ class QemuBackend(Backend[QemuSettings]):
             found.append(Drift("qemu.internet", True, str(not spec.settings.internet), str(spec.settings.internet)))
         return found
 
-    def update(self, spec: MachineSpec, machine: Machine) -> None:
+    def update(self, spec: MachineSpec, machine: Machine) -> bool:
         self._stop(machine.name, grace=spec.settings.stop_timeout)
         with self._lock():
             folder, record = self._store.root / machine.name, self._record(machine.name)
@@ -188,6 +192,7 @@ class QemuBackend(Backend[QemuSettings]):
             record = replace(record, cpus=cpus, memory=memory, disk=disk, internet=spec.settings.internet)
             self._store.write(folder, record)
             self._start(spec)
+        return True
 
     def remember_host_key(self, machine: Machine, host_key: str) -> None:
         with self._lock():
@@ -234,7 +239,12 @@ class QemuBackend(Backend[QemuSettings]):
         return record
 
     def _others(self, name: str) -> list[Record]:
-        return [record for other in self._store.names() if other != name and (record := self._store.read(other))]
+        records = []
+        for other in self._store.names():
+            with contextlib.suppress(MachinistError):  # A damaged record blocks only its own machine.
+                if other != name and (record := self._store.read(other)):
+                    records.append(record)
+        return records
 
     def _free_address(self, subnet: IPv4Network) -> str:
         taken = {record.address for record in self._others("")}

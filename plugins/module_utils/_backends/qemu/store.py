@@ -7,13 +7,15 @@ import json
 import os
 import shutil
 import stat
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..._errors import MachinistError, Refused
 from ..._folders import cluster_folder, write_private
 from ..._model.digest import digest
-from ..._model.machine import require_known_format
+from ..._model.stored import Damaged, fields_of, load_json, read_fields, require_known_format
 
 RECORD_FORMAT = 1
 RECORD = "machine.json"
@@ -21,7 +23,7 @@ RECORD = "machine.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    labels: dict[str, str]
+    labels: Mapping[str, str]
     uid: str
     created: float
     address: str
@@ -34,6 +36,7 @@ class Record:
     ssh_port: int = 0
     api_port: int = 0
     host_key: str = ""
+    unknown: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Store:
@@ -67,16 +70,16 @@ class Store:
     def read(self, name: str) -> Record | None:
         path = self.root / name / RECORD
         try:
-            fields = json.loads(path.read_text(encoding="utf-8"))
+            fields = load_json(path.read_text(encoding="utf-8"))
             require_known_format(fields.pop("format"), RECORD_FORMAT, str(path))
-            return Record(**fields)
+            return read_fields(Record, fields)
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (OSError, Damaged, ValueError, KeyError, TypeError, AttributeError) as error:
             raise MachinistError(f"Cannot read {path}: {error}.", hint="Mend it, or remove its folder.") from error
 
     def write(self, folder: Path, record: Record) -> None:
-        write_private(folder / RECORD, json.dumps({"format": RECORD_FORMAT, **dataclasses.asdict(record)}, indent=2))
+        write_private(folder / RECORD, json.dumps({"format": RECORD_FORMAT, **fields_of(record)}, indent=2))
 
     def scrap_folder(self, name: str) -> Path:
         """A free name under which a machine's folder is no machine."""

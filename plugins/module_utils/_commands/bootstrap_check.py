@@ -1,0 +1,197 @@
+"""bootstrap_check: each machine's way from existing to a Ready Node, and the first thing wrong on it."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._call import ModuleCall, ModuleResult
+from .._errors import MachinistError, TimedOut
+from .._host.probe import Probe, certificates_of, log_of, probe
+from .._host.shell import Shell
+from .._model.machine import State
+from .._model.naming import some
+from .._model.phases import Phase, Reason
+from .._model.spec import Bootstrap
+from .._model.world import ApiState, FoundMachine, World
+from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
+from .._observe.world import check_names, observe
+from .._plan.tables import columns
+from .._waiting import NotYet, side_by_side, wait_for
+from .machine_info import missing_machines
+
+CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id")
+CERTIFICATE_WARNING_DAYS = 60
+
+
+@dataclass
+class Report:
+    """A check that is missing from `checks` could not be made. `final`: waiting will not mend the problem."""
+
+    name: str
+    checks: dict[str, bool] = field(default_factory=dict)
+    problem: str = ""
+    final: bool = False
+    unchecked: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def note(self, check: str, passed: bool, problem: str, *, final: bool = False) -> bool:
+        self.checks[check] = passed
+        if not passed and not self.problem:
+            self.problem, self.final = f"{check}: {problem}", final
+        return passed
+
+    def result(self) -> dict[str, Any]:
+        checks = {check: self.checks.get(check) for check in CHECKS}
+        return {
+            "name": self.name,
+            "ok": not self.problem,
+            **checks,
+            "problem": self.problem,
+            "unchecked": self.unchecked,
+        }
+
+
+def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
+    names = call.params.get("names")
+    with ClusterSession(call, clients) as session:
+        reports: dict[str, Report] = {}
+
+        def look() -> bool | NotYet:
+            world = observe(session)
+            check_names(session, names, world)
+            for name in [name for name, report in reports.items() if report.problem]:
+                del reports[name]
+            due = [
+                found
+                for name, found in world.machines.items()
+                if (names is None or name in names) and name not in reports
+            ]
+            checked = side_by_side(
+                lambda found: _check(session, world, found), due, limit=session.cluster.limits.parallel
+            )
+            reports.update({report.name: report for report in checked})
+            for machine in missing_machines(session, world, names):
+                report = reports[machine["name"]] = Report(machine["name"])
+                report.note("exists", False, "there is no such machine; run provision", final=True)
+            wrong = [report for report in reports.values() if report.problem]
+            return NotYet() if wrong and not any(report.final for report in wrong) else True
+
+        if isinstance(look(), NotYet) and (timeout := call.params.get("timeout") or 0):
+            with contextlib.suppress(TimedOut):
+                wait_for(
+                    look,
+                    subject=session.cluster.name,
+                    what="all machines",
+                    timeout=timeout,
+                    progress=session.progress,
+                    interval=3,
+                )
+        ordered = [reports[name] for name in sorted(reports)]
+        words = {True: "yes", False: "NO", None: "-"}
+        rows = [[report.name, *(words[report.checks.get(check)] for check in CHECKS)] for report in ordered]
+        results = {
+            "machines": [report.result() for report in ordered],
+            "table": columns([["MACHINE", *map(str.upper, CHECKS)], *rows]),
+        }
+        if wrong := sorted((report for report in ordered if report.problem), key=lambda report: not report.final):
+            others = f"\nAlso wrong: {some([report.name for report in wrong[1:]])}." if wrong[1:] else ""
+            raise MachinistError(f"{wrong[0].name} fails the check {wrong[0].problem}{others}", details=results)
+        return ModuleResult(results=results, warnings=[warning for report in ordered for warning in report.warnings])
+
+
+def _check(session: ClusterSession, world: World, found: FoundMachine) -> Report:
+    report, machine, pool = Report(found.name), found.machine, found.spec.pool
+    if not machine.confirmed:
+        report.note("ssh", False, machine.reason)
+        return report
+    report.note("exists", True, "")
+    state = f"it is {machine.state}{f': {machine.reason}' if machine.reason else ''}"
+    if not report.note("on", machine.ready, state, final=machine.terminal or machine.state is State.STOPPED):
+        return report
+    node = world.nodes.get(found.name)
+    if pool.bootstrap is Bootstrap.CLOUD_INIT:
+        report.unchecked.append("ssh and cloud_init: a machine with bootstrap: cloud_init is never logged in to")
+        if world.api is ApiState.UP:
+            report.note(
+                "kubeadm", node is not None and not world.is_stale(node), "it has not joined from its user data"
+            )
+    else:
+        try:
+            with contextlib.closing(session.logins.connect(found, node)) as shell:
+                seen = probe(shell)
+                report.note("ssh", True, "")
+                _check_inside(report, found, shell, seen)
+        except MachinistError as error:
+            report.note("ssh", False, str(error))
+    if not pool.makes_nodes or report.problem:
+        return report
+    if node is None:
+        report.note("node_ready", False, world.problem or "it has no Node")
+    elif node.lacks_only_network and session.cluster.network.cni == "none":
+        report.unchecked.append("node_ready: it lacks only the pod network, which cni: none leaves to you")
+    else:
+        report.note("node_ready", node.ready, node.readiness.message)
+    if node and machine.provider_id and "provider-id" not in pool.kubeadm.kubelet_args:
+        problem = f"its Node has {node.provider_id or 'none'}, not {machine.provider_id}"
+        report.note(
+            "provider_id",
+            session.fleet.has_provider_id(found, node.provider_id),
+            problem,
+            final=bool(node.provider_id),
+        )
+    return report
+
+
+def _check_inside(report: Report, found: FoundMachine, shell: Shell, seen: Probe) -> None:
+    pool = found.spec.pool
+    if seen.cloud_init == "absent" or Phase.CLOUD_INIT in pool.skip_phases:
+        report.unchecked.append("cloud_init: it is skipped, or the machine has none")
+    elif seen.cloud_init == "running":
+        report.note("cloud_init", False, "it has not finished")
+    else:
+        report.note("cloud_init", seen.cloud_init == "done", seen.cloud_init_errors, final=True)
+    if pool.user_data:
+        if seen.sentinel or seen.kubernetes_files:
+            report.note("kubeadm", True, "")
+        elif "bootstrap-success.complete" in pool.user_data:
+            report.note(
+                "kubeadm",
+                False,
+                "its user data has not written Cluster API's sentinel",
+                final=seen.cloud_init == "done",
+            )
+        else:
+            report.unchecked.append("kubeadm: its own user data writes no sentinel")
+    if not pool.makes_nodes:
+        return
+    failed = next(
+        (phase for phase in Phase if seen.condition(phase).reason in (Reason.FAILED_INIT, Reason.FAILED_UPDATE)), None
+    )
+    if failed and not seen.busy:
+        report.note("kubeadm", False, f"phase {failed} failed:\n{log_of(shell, failed)}", final=True)
+    else:
+        report.note("kubeadm", seen.joined, "it is running" if seen.busy else "it has not run to its end")
+    if pool.is_control_plane:
+        report.warnings += _certificate_warnings(found.name, shell)
+
+
+def _certificate_warnings(name: str, shell: Shell) -> list[str]:
+    from cryptography import x509
+
+    ends = {
+        path: x509.load_pem_x509_certificate(base64.b64decode(pem)).not_valid_after_utc
+        for path, pem in certificates_of(shell).items()
+    }
+    soon = sorted(
+        (end, path) for path, end in ends.items() if end.timestamp() - time.time() < CERTIFICATE_WARNING_DAYS * 86400
+    )
+    if not soon:
+        return []
+    return [
+        f"Certificates on {name} end soon, first {soon[0][1]} on {soon[0][0]:%Y-%m-%d}. "
+        "An upgrade renews them, as does `kubeadm certs renew all`."
+    ]

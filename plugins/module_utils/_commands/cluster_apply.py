@@ -1,0 +1,84 @@
+"""cluster_apply: the world is made to equal the declaration."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from .._call import ModuleCall, ModuleResult
+from .._errors import InvalidInput, TimedOut
+from .._model.naming import number_of
+from .._model.world import ApiState, World
+from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
+from .._observe.world import observe
+from .._plan.converge import converge
+from .._plan.operation import Kind, Pause
+from .._plan.plan import Plan
+from .._plan.select import within
+from .._waiting import NotYet, wait_for
+from .cluster_kubeconfig import kubeconfig_is_current, write_declared_kubeconfig
+from .cluster_plan import describe_plan
+from .failures import require_no_problems
+from .flow import Report, open_run
+from .machine_inventory import current_inventory, inventory_of
+from .results import result_of, timings_of
+
+
+def cluster_apply(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
+    params, approved = call.params, call.params["approved"]
+    if approved is not None and not params["run_id"]:
+        raise InvalidInput("run_id", "is needed with approved.", hint="Give the one that the paused task returned.")
+    with open_run(call, clients) as run:
+        session, stale_kubeconfig = run.session, False
+        made = [id.split("/")[1] for id in approved or () if id.startswith(f"{Kind.CREATE}/")]
+
+        def goal(world: World) -> Plan:
+            nonlocal stale_kubeconfig
+            pauses, prefer = [Pause(point) for point in params["pauses"]], sorted(made, key=number_of)
+            plan = converge(session.declared, world, forget=params["forget"], prefer=prefer, pauses=pauses)
+            stale_kubeconfig = not plan.partial and not kubeconfig_is_current(session, world, plan)
+            return plan if approved is None else within(plan, set(approved))
+
+        report = run.pursue(goal)
+        plan, acts = report.plan, not call.check_mode
+        changed = any(step.operations for step in report.steps) or stale_kubeconfig
+        if acts and stale_kubeconfig:
+            changed = write_declared_kubeconfig(session) or bool(report.steps)
+        run.keeps_lease = bool(report.paused) or (run.keeps_lease and approved is None)
+        if report.paused:
+            session.lease.leave(session.cluster.timeouts.tasks)
+        problems = _remaining(session, report, params["forget"]) if acts and not report.paused else []
+        results = {
+            **describe_plan(session, report.world, plan, stale_kubeconfig=stale_kubeconfig),
+            **timings_of(report.timings, "timing_table"),
+            "paused": [{"id": op.id, "point": op.arguments["point"], "machine": op.machine} for op in report.paused],
+            "approved": (approved or [operation.id for operation in plan.operations]) if report.paused else [],
+            "inventory": None,
+        }
+        result = result_of(report, changed=changed, with_problems=not acts, **results)
+        require_no_problems(problems, result.results)
+        if params["inventory"] and not report.paused:
+            world = report.world
+            listed = (
+                current_inventory(session)[0]
+                if acts and report.steps
+                else inventory_of(session, world.machines, world.nodes)
+            )
+            result.results["inventory"] = listed
+        return result
+
+
+def _remaining(session: ClusterSession, report: Report, forget: Sequence[str]) -> Sequence[str]:
+    """Nodes need a while to report again after the API has been away."""
+    problems = report.plan.problems
+
+    def settled() -> bool | NotYet:
+        nonlocal problems
+        problems = converge(session.declared, observe(session), forget=forget).problems
+        return NotYet(problems[0]) if problems else True
+
+    if problems and report.woke and report.world.api is ApiState.UP:
+        with contextlib.suppress(TimedOut):
+            name, patience = session.cluster.name, session.api.patience
+            wait_for(settled, subject=name, what="the Nodes", timeout=patience, progress=session.progress, interval=5)
+    return problems

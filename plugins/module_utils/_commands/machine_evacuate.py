@@ -1,0 +1,23 @@
+"""machine_evacuate: machines leave hosts that are being drained."""
+
+from __future__ import annotations
+
+from .._call import ModuleCall, ModuleResult
+from .._model.world import World
+from .._observe.session import REAL_CLIENTS, Clients
+from .._observe.world import check_names, observe_awake
+from .._plan.evacuation import evacuate
+from .._plan.plan import Action, Plan
+from .flow import open_run
+from .results import names_in, result_of
+
+
+def machine_evacuate(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
+    with open_run(call, clients) as run:
+
+        def goal(world: World) -> Plan:
+            check_names(run.session, call.params["names"], world)
+            return evacuate(run.session.declared, world, call.params["names"])
+
+        report = run.pursue(goal, observe_awake)
+        return result_of(report, evacuated=names_in(report, Action.EVACUATE))

@@ -1,0 +1,26 @@
+"""node_remediate: unhealthy machines are repaired."""
+
+from __future__ import annotations
+
+from .._call import ModuleCall, ModuleResult
+from .._observe.session import REAL_CLIENTS, Clients
+from .._plan.plan import Action
+from .._plan.repair import repair
+from .cluster_kubeconfig import may_outdate_kubeconfig
+from .failures import require_no_problems
+from .flow import open_run
+from .results import result_of
+
+
+def node_remediate(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
+    with open_run(call, clients) as run:
+        session = run.session
+        report = run.pursue(lambda world: repair(session.declared, world, spare={step.machine for step in run.woken}))
+        result = result_of(
+            report,
+            with_problems=call.check_mode,
+            repaired=sorted({step.machine for step in report.steps if step.machine and step.action is not Action.TIDY}),
+            kubeconfig_may_be_stale=may_outdate_kubeconfig(session, report.steps),
+        )
+        require_no_problems([] if call.check_mode else report.plan.problems, result.results)
+        return result

@@ -1,0 +1,142 @@
+"""Declared settings as keys with short values, so that a plan can show the old and the new. No secret is among them."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .declaration import Declaration
+from .digest import digest
+from .phases import Phase
+from .spec import Bootstrap, PoolSpec
+from .values import format_size, without_files
+
+Settings = dict[str, str]
+
+NOT_SET, NOT_RECORDED, HIDDEN = "(not set)", "(not recorded)", "(hidden)"
+MAX_KEYS = 200
+MAX_SHOWN = 200
+_SECRET_KEY = re.compile(r"passw|secret|token|credential|private|auth\b|key\b|env\b", re.IGNORECASE)
+_LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
+# Any other part of a cloud-config may hold a password: a file, a command, a user.
+_HARMLESS_CLOUD_CONFIG = ("locale", "ntp", "package_update", "package_upgrade", "packages", "timezone")
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.old} -> {self.new}"
+
+
+def changes_between(
+    old: Mapping[str, str] | None, new: Settings, groups: Sequence[str], prefix: str = ""
+) -> list[Change]:
+    """Something in `groups`, which may stand below `prefix`, has changed. Without `old`, any of their keys may have."""
+    if old is None:
+        starts = tuple(f"{start}." for group in groups for start in (group, f"{prefix}.{group}"))
+        related = {key: value for key, value in new.items() if f"{key}.".startswith(starts)}
+        return [Change(key, NOT_RECORDED, _shown(related.get(key, "as declared"))) for key in related or groups]
+    changed = [key for key in sorted({*old, *new}) if old.get(key) != new.get(key)]
+    found = [Change(key, _shown(old.get(key, NOT_SET)), _shown(new.get(key, NOT_SET))) for key in changed]
+    return found or [Change(group, HIDDEN, HIDDEN) for group in groups]
+
+
+def build_key(built: Mapping[str, str]) -> str:
+    """Of a machine's marks, under which the journal has the settings that it was made with."""
+    return f"build.{digest(built)}"
+
+
+def build_settings(declared: Declaration, pool: PoolSpec) -> Settings:
+    parts = {
+        "image": pool.image,
+        "image_checksum": pool.image_checksum,
+        "disk": format_size(pool.disk) if pool.disk else None,
+        "cloud_init": {k: v if k in _HARMLESS_CLOUD_CONFIG else _Secret(v) for k, v in pool.cloud_init.items()},
+        "user_data": pool.user_data and _Secret(pool.user_data),
+        pool.backend: {
+            key: value for key, value in _written(pool.settings).items() if key in without_files(pool.settings)
+        },
+    }
+    settings = _flat(parts)
+    if pool.bootstrap is Bootstrap.CLOUD_INIT:
+        settings |= phase_settings(declared, Phase.RUNTIME, pool) | phase_settings(declared, Phase.KUBEADM, pool)
+    return settings
+
+
+def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Settings:
+    """What Declaration.digest_of covers."""
+    cluster = declared.cluster
+    if phase is Phase.KUBEADM:
+        shared = {"kubelet_configuration": cluster.kubeadm.kubelet_configuration}
+        if pool.is_control_plane:
+            shared["cluster_configuration"] = cluster.kubeadm.cluster_configuration
+        return _flat(
+            {
+                "kubeadm": {**_written(pool.kubeadm), **shared},
+                "cloud_provider": _written(cluster).get("cloud_provider"),
+                "kube_vip": cluster.kube_vip if pool.is_control_plane else None,
+            }
+        )
+    secrets = declared.secrets if cluster.proxy or phase is Phase.RUNTIME else ""
+    return _flat(
+        {
+            "proxy": cluster.proxy,
+            "trusted_cas": [f"certificate {digest(text, 8)}" for text in cluster.trusted_cas],
+            "credentials": secrets and _Secret(secrets),
+            "registries": cluster.registries if phase is Phase.RUNTIME else None,
+        }
+    )
+
+
+def cluster_settings(declared: Declaration, group: str) -> Settings:
+    """`group` is a key of the cluster's record: configuration or manifests."""
+    if group == "manifests":
+        objects = {f"{m['kind']}/{m['metadata']['name']}": _Secret(m) for m in declared.manifests}
+        return _flat({"network": {"manifests": objects}})
+    shared = ("cluster_configuration", "kubelet_configuration", "kube_proxy_configuration")
+    return _flat({"kubeadm": {key: getattr(declared.cluster.kubeadm, key) for key in shared}})
+
+
+@dataclass(frozen=True)
+class _Secret:
+    value: Any
+
+
+def _shown(value: str) -> str:
+    return HIDDEN if value.startswith(HIDDEN) else value
+
+
+def _written(section: Any) -> dict[str, Any]:
+    values = {field.name: (getattr(section, field.name), field.metadata) for field in dataclasses.fields(section)}
+    return {name: value for name, (value, facts) in values.items() if facts and value != facts["default"]}
+
+
+def _flat(parts: Mapping[str, Any]) -> Settings:
+    return dict(sorted(leaf for key, value in parts.items() if value for leaf in _leaves(key, value))[:MAX_KEYS])
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, str]]:
+    if dataclasses.is_dataclass(value) and not isinstance(value, _Secret):
+        value = _written(value) or "{}"
+    if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
+        flags = all(isinstance(item, Mapping) and item.keys() == {"name", "value"} for item in value)
+        value = {item["name"]: item["value"] for item in value} if flags else dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _leaves(f"{key}.{name}", item)
+        return
+    text = (
+        str(value) if isinstance(value, str) or not isinstance(value, list | tuple) else json.dumps(value, default=str)
+    )
+    plain = text.isprintable() and len(text) <= MAX_SHOWN and not _LOGIN_IN_URL.search(text)
+    secret = isinstance(value, _Secret) or _SECRET_KEY.search(key) or ("=" in text and _SECRET_KEY.search(text))
+    # Enough of a digest to tell that it changed, and too little to confirm a guess.
+    yield key[:MAX_SHOWN], text if plain and not secret else HIDDEN + digest(value, 4)

@@ -1,0 +1,64 @@
+"""bootstrap: ssh. We log in, install what a node needs, and run kubeadm."""
+
+from __future__ import annotations
+
+from ..._host import kubeadm
+from ..._host.kubeadm_config import Invitation
+from ..._host.script import Script
+from ..._host.shell import output_of
+from ..._model.phases import Phase
+from ..._model.spec import PoolSpec
+from ..._model.values import Version
+from ..._model.world import STABLE_NAME_SUFFIX, ClusterFacts
+from ..visit import Visit
+from .method import Method
+
+
+class Kubeadm(Method):
+    logs_in = True
+
+    def install(self, host: Visit, facts: ClusterFacts) -> None:
+        host.run(host.scripts.host())
+        if not host.probe.joined:
+            host.install(kubeadm=host.scripts.kubeadm_version(facts), kubelet=host.pool.kubernetes_version)
+        host.run(host.scripts.runtime(facts))
+
+    def init_script(self, host: Visit, facts: ClusterFacts) -> Script:
+        facts = ClusterFacts(endpoint=_new_endpoint(host, host.pool))
+        if Phase.ENDPOINT in host.session.declared.phases(host.pool, facts):
+            host.run(host.scripts.endpoint(facts, [host.address]))
+        version, interface = host.scripts.kubeadm_version(facts), host.probe.addresses[host.address]
+        return kubeadm.init_script(host.inputs(), version, facts.endpoint, interface)
+
+    def join_script(self, host: Visit, invitation: Invitation) -> Script:
+        return kubeadm.join_script(host.inputs(), invitation, host.probe.addresses[host.address])
+
+    def upload_configuration(self, host: Visit, facts: ClusterFacts) -> None:
+        api, version = host.session.api, host.scripts.kubeadm_version(facts)
+        script = kubeadm.upload_configuration_script(host.inputs(), version, facts.endpoint)
+        api.ask("the upload of kubeadm's settings", lambda _: output_of(host.shell, script, timeout=api.patience))
+
+    def upgrade_components(self, host: Visit, version: Version, *, whole_cluster: bool) -> None:
+        def job(whole: bool) -> Script:
+            return host.scripts.job(
+                kubeadm.upgrade_script(host.inputs(), version, whole_cluster=whole), (version, whole)
+            )
+
+        if host.is_due(job(True)) and host.is_due(job(whole_cluster)):
+            host.install(kubeadm=version, kubelet=None)
+            host.run(job(whole_cluster))  # It is made again, as the new files may describe their images anew.
+
+    def upgrade_kubelet(self, host: Visit, facts: ClusterFacts) -> None:
+        version = host.pool.kubernetes_version
+        host.install(kubeadm=host.scripts.kubeadm_version(facts), kubelet=version)
+        host.run(host.scripts.job(kubeadm.restart_kubelet_script(), version))
+
+
+def _new_endpoint(host: Visit, pool: PoolSpec) -> str:
+    cluster = host.session.cluster
+    return (
+        cluster.api_endpoint
+        or (f"{cluster.kube_vip.address}:6443" if cluster.kube_vip else "")
+        or host.session.fleet.backend(pool).ensure_api_endpoint()
+        or f"api.{cluster.name}{STABLE_NAME_SUFFIX}:6443"
+    )

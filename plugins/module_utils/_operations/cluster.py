@@ -1,0 +1,97 @@
+"""Operations on the cluster as a whole: its shared settings, its tokens, and what we keep for it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from .._kube import cluster as kube_cluster
+from .._kube import tokens
+from .._kube.journal import delete_journal
+from .._kube.kubeconfig_file import remove_ours
+from .._model.digest import digest
+from .._model.phases import Reason
+from .._observe import fresh
+from .._plan.operation import Kind, Operation
+from .._run.context import RunContext
+from .._run.handler import Handler
+from .bootstrap.methods import method_of
+from .records import note_applied
+from .visit import visit
+
+
+def configure(context: RunContext, operation: Operation) -> None:
+    """The record is written last, so that work which is cut off is done again."""
+    session, cluster, view = context.session, context.cluster, context.control_planes()
+    record, ask, just_started = view.facts.record, session.api.ask, operation.arguments["just_started"]
+    wanted = {"version": str(view.facts.version), **record, **session.declared.cluster_record()}
+    wanted["init_configuration"] = record.get("init_configuration", wanted["init_configuration"])
+    if just_started and view.facts.stable_name:
+        wanted["endpoints"] = ",".join(view.api_addresses)
+    changed = {key for key in wanted if wanted[key] != record.get(key)}
+    session.begin(cluster.name, "configuring the cluster")
+    note_applied(context)
+    if "cni" in changed and cluster.network.cni == "builtin":
+        ask("the pod network's rights", kube_cluster.allow_builtin_network)
+    if "configuration" in changed and not just_started:
+        found = session.api.control_plane.found
+        there = dataclasses.replace(operation, machine=found.name, pool=found.spec.pool.name)
+        with visit(context, there, Reason.FAILED_UPDATE) as host:
+            method_of(host.pool).upload_configuration(host, view.facts)
+    if "manifests" in changed:
+        ask("network.manifests", lambda client: kube_cluster.apply_manifests(client, session.declared.manifests))
+    _write_record(context, wanted, restarts_kube_proxy="configuration" in changed and not just_started)
+
+
+def record_endpoints(context: RunContext, addresses: Sequence[str]) -> None:
+    record = context.control_planes().facts.record
+    if record and record.get("endpoints") != ",".join(addresses):
+        context.session.begin(context.cluster.name, "recording the API's addresses")
+        _write_record(context, {**record, "endpoints": ",".join(addresses)}, restarts_kube_proxy=True)
+
+
+def _write_record(context: RunContext, record: dict[str, str], *, restarts_kube_proxy: bool) -> None:
+    ask = context.session.api.ask
+    if restarts_kube_proxy:
+        state = digest((record["configuration"], record.get("endpoints")))
+        ask("kube-proxy", lambda client: kube_cluster.refresh_kube_proxy(client, state))
+    ask("the cluster's record", lambda client: kube_cluster.write_record(client, record))
+
+
+def revoke_tokens(context: RunContext, operation: Operation) -> None:
+    """All of ours, but for those that machines still booting have in their user data."""
+    session = context.session
+    found = session.api.ask("the join tokens", partial(tokens.list_tokens, cluster=context.cluster.name))
+    for name, purpose in found.items():
+        if operation.arguments.get("every") or purpose not in context.machines or fresh.node(session, purpose):
+            session.begin(context.cluster.name, "revoking a join token")
+            session.api.ask("the end of a token", partial(tokens.revoke, name=name, purpose=purpose))
+
+
+def remove_kubeconfig(context: RunContext, operation: Operation) -> None:
+    uids = {name: found.machine.uid for name, found in context.planned.machines.items()}
+    if remove_ours(Path(context.cluster.kubeconfig), context.session.api.ca, uids):
+        context.session.begin(context.cluster.name, f"taken out of {context.cluster.kubeconfig}")
+
+
+def leave(context: RunContext, operation: Operation) -> None:
+    """The last of a teardown: the key of local machines, and in somebody else's cluster the journal and the Lease."""
+    session, key = context.session, context.session.logins.own_key
+    session.begin(context.cluster.name, "torn down")
+    key.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # It is not there, or holds something of the user's.
+        key.parent.rmdir()
+    if context.cluster.join:
+        session.api.ask("the journal's end", partial(delete_journal, cluster=context.cluster.name))
+        session.lease.release(delete=True)
+
+
+HANDLERS = {
+    Kind.CONFIGURE_CLUSTER: Handler(act=configure),
+    Kind.REVOKE_TOKENS: Handler(act=revoke_tokens),
+    Kind.REMOVE_KUBECONFIG: Handler(act=remove_kubeconfig),
+    Kind.LEAVE_CLUSTER: Handler(act=leave),
+}

@@ -1,0 +1,11 @@
+"""The handler of each kind of operation."""
+
+from __future__ import annotations
+
+from . import cluster, etcd, health, joining, journal, machine, node, phases, upgrade
+
+HANDLERS = {
+    kind: handler
+    for subject in (cluster, etcd, health, joining, journal, machine, node, phases, upgrade)
+    for kind, handler in subject.HANDLERS.items()
+}

@@ -1,0 +1,91 @@
+"""How a machine differs from its pool, key by key, with the old and the new value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from .._model.declaration import Declaration
+from .._model.node import Node, label_changes, owned, taint_id, wanted_taints
+from .._model.phases import Phase, Reason
+from .._model.settings import (
+    NOT_RECORDED,
+    NOT_SET,
+    Change,
+    build_key,
+    build_settings,
+    changes_between,
+    cluster_settings,
+    phase_settings,
+)
+from .._model.spec import Bootstrap, PoolSpec
+from .._model.world import FoundMachine, World
+
+BLANK_DISK = Change("disk", "joined", "blank, and its token spent")
+
+
+def needing_replacement(declared: Declaration, world: World, found: FoundMachine) -> list[Change]:
+    """What only a new machine can change."""
+    pool, node, marks = found.spec.pool, world.nodes.get(found.name), found.machine.marks
+    changes = [
+        Change(drift.field, drift.before, drift.after) for drift in found.drift if drift.before and not drift.in_place
+    ]
+    if marks and (built := [drift.field for drift in found.drift if not (drift.in_place or drift.before)]):
+        old = world.journal.settings.get(build_key(marks.built))
+        changes += changes_between(old, build_settings(declared, pool), built, pool.backend)
+    if node and node.record and node.complete and not world.is_stale(node) and pool.bootstrap is Bootstrap.SSH:
+        joined = node.record.condition(Phase.KUBEADM)
+        if joined.reason is Reason.DONE and joined.digest != declared.digest_of(Phase.KUBEADM, pool):
+            changes += of_phases(declared, world, node, pool, [Phase.KUBEADM])
+    if node and pool.bootstrap is Bootstrap.CLOUD_INIT and world.is_stale(node):
+        changes.append(BLANK_DISK)
+    if changes or pool.rollout.strategy == "replace" or pool.bootstrap is Bootstrap.CLOUD_INIT:
+        changes += of_version(node, pool)
+    return changes
+
+
+def of_version(node: Node | None, pool: PoolSpec) -> list[Change]:
+    differs = node and node.version and node.version != pool.kubernetes_version
+    return [Change("kubernetes_version", str(node.version), str(pool.kubernetes_version))] if node and differs else []
+
+
+def of_size(found: FoundMachine) -> list[Change]:
+    return [Change(drift.field, drift.before or NOT_RECORDED, drift.after or "as declared") for drift in found.drift]
+
+
+def of_phases(declared: Declaration, world: World, node: Node, pool: PoolSpec, phases: Iterable[Phase]) -> list[Change]:
+    changes = []
+    for phase in phases:
+        if node.record and phase is Phase.ENDPOINT:
+            changes.append(of_addresses(",".join(node.record.endpoints), world))
+        elif node.record:
+            old = world.journal.settings.get(f"{phase}.{node.record.condition(phase).digest}")
+            groups = {Phase.TRUST: ["proxy", "trusted_cas"], Phase.RUNTIME: ["registries"], Phase.KUBEADM: ["kubeadm"]}
+            changes += changes_between(old, phase_settings(declared, phase, pool), groups[phase])
+    return list(dict.fromkeys(changes))
+
+
+def of_addresses(old: str, world: World) -> Change:
+    return Change("the API's addresses", old[:200] or NOT_RECORDED, ",".join(world.api_addresses))
+
+
+def of_labels(node: Node, cluster: str, pool: PoolSpec) -> list[Change]:
+    changes = [
+        Change(f"labels.{key}", node.labels.get(key, NOT_SET), NOT_SET if value is None else value)
+        for key, value in label_changes(node, cluster, pool).items()
+    ]
+    if (taints := wanted_taints(node, pool)) is not None:
+        old, new = ({taint_id(taint): taint.get("value") or "set" for taint in each} for each in (node.taints, taints))
+        differing = sorted(key for key in {*old, *new} if old.get(key) != new.get(key))
+        changes += [Change(f"taints.{key}", old.get(key, NOT_SET), new.get(key, NOT_SET)) for key in differing]
+    if not changes and node.record and owned(pool) != (list(node.record.labels), list(node.record.taints)):
+        return [Change("our labels and taints", "as recorded", "as declared")]
+    return changes
+
+
+def of_cluster(declared: Declaration, world: World) -> list[Change]:
+    record, wanted, changes = world.facts.record, declared.cluster_record(), []
+    for key, group in (("configuration", "kubeadm"), ("manifests", "network")):
+        if record.get(key) != wanted[key]:
+            old = world.journal.settings.get(f"{key}.{record.get(key)}")
+            changes += changes_between(old, cluster_settings(declared, key), [group])
+    return changes

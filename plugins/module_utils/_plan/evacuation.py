@@ -1,0 +1,53 @@
+"""The goal of machine_evacuate: a machine that must leave its host is drained, let go, and then released."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._model.declaration import Declaration
+from .._model.journal import Work
+from .._model.node import Activity
+from .._model.spec import Bootstrap
+from .._model.unchangeable import too_new
+from .._model.world import FoundMachine, World
+from .census import Census
+from .operation import Kind, Stage
+from .plan import Action, Plan, Step
+from .sequences import Sequences
+
+
+def evacuate(declared: Declaration, world: World, names: Sequence[str] | None) -> Plan:
+    sequences = Sequences(declared, world, keeps_going=True)
+    census = Census(sequences, decides=False)
+    machines = [found for pool in declared.cluster.pools for found in census.staying[pool.name]]
+    chosen = [found for found in machines if names is None or found.name in names]
+    return sequences.plan([step for found in chosen for step in evacuation_steps(sequences, census, found)])
+
+
+def is_evacuating(world: World, found: FoundMachine) -> bool:
+    entry, node = world.work_on(found.name), world.nodes.get(found.name)
+    hinted = node is not None and node.activity == Activity.EVACUATING
+    return found.machine.evacuating or (entry.work is Work.EVACUATE if entry else hinted and bool(node and node.alive))
+
+
+def evacuation_steps(sequences: Sequences, census: Census, found: FoundMachine) -> list[Step]:
+    """Workers go all at once, as their hosts' own drains are stuck until they do."""
+    world, name, pool = sequences.world, found.name, found.spec.pool
+    entry = world.work_on(name)
+    if not is_evacuating(world, found) or name in census.held or (entry and entry.work in (Work.REMOVE, Work.REPLACE)):
+        return []
+    stage = Stage.WORKERS if pool.is_control_plane else Stage.MEND
+    chain = sequences.chain(stage, name, budgets=[sequences.control_planes] * pool.is_control_plane)
+    sequences.service(chain, name, Work.EVACUATE, deeds=[(Kind.EVACUATE, {})] * found.machine.evacuating)
+    reason = "its host asks it to leave" if found.machine.evacuating else "it has left its host"
+    steps = [Step(Action.EVACUATE, name, pool.name, reason, chain.take())]
+    replaceable = name in world.nodes and (found.machine.evacuating or entry)
+    if pool.bootstrap is Bootstrap.CLOUD_INIT and replaceable and not too_new(pool, world):
+        (waiting,) = (operation for operation in steps[0].operations if operation.kind is Kind.AWAIT_HEALTHY)
+        chain.after, chain.unless_helped = (), waiting.id
+        (successor,) = census.take_names(pool, 1)
+        chain.add(Kind.RECHECK, sequences.subject(name), before="replace", only_blank=True)
+        words = sequences.replace(chain, name, successor, pool, first=True)
+        reason = f"if it comes back with a blank disk; by {successor}"
+        steps.append(Step(Action.REPLACE, name, pool.name, reason, chain.take(), details=words, successor=successor))
+    return steps

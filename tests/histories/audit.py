@@ -1,0 +1,64 @@
+"""Which operations may make which write. It judges the world's writes against what a plan showed, never the code."""
+
+_JOINING = ("prepare", "init", "join", "finish_join", "await_healthy")
+_ON_ITS_MACHINE = {
+    **dict.fromkeys(("create", "claim"), ("create",)),
+    **dict.fromkeys(("delete", "reset"), ("destroy",)),
+    **dict.fromkeys(("cloud_init", "host", "kubeadm", "network"), _JOINING),
+    **dict.fromkeys(("trust", "runtime"), (*_JOINING, "configure")),
+    "power": ("power",),
+    "resize": ("resize",),
+    "evacuate": ("evacuate",),
+    "packages": (*_JOINING, "upgrade_components", "upgrade_kubelet"),
+    "endpoint": (*_JOINING, "configure", "map_endpoints"),
+    "restart_kubelet": ("join", "await_healthy", "upgrade_kubelet"),
+    "upgrade": ("upgrade_components",),
+    "cordon": ("drain",),
+    "uncordon": ("drain", "release", "abandon"),
+    "mark": ("mark",),
+    "unmark": ("release", "abandon"),
+    "record": (*_JOINING, "label", "configure", "map_endpoints"),
+    "delete Node": ("delete_node", "join", "await_healthy"),
+}
+_ON_THE_CLUSTER = {
+    "upload_certificates": ("join", "await_healthy"),
+    "upload_configuration": ("configure_cluster",),
+    "POST secret": ("join", "await_healthy"),
+    "DELETE secret": ("revoke_tokens",),
+    "machinist": ("configure_cluster", "map_endpoints", "upgrade_components"),
+    "machinist:builtin-network": ("configure_cluster",),
+    "kubeadm-config": ("announce_version",),
+}
+_JOURNAL = ("begin", "mark", "release", "abandon", "count_try", "close", "pause")
+
+
+class Audit:
+    def __init__(self, operations):
+        assert len({operation["id"] for operation in operations}) == len(operations)
+        self._operations = operations
+
+    def __call__(self, what, machine, computer):
+        if what == "lease":
+            return bool(self._operations)
+        if what == "journal":
+            return bool(self._operations) and all(self._concerning(key.partition(".")[2], _JOURNAL) for key in machine)
+        if what == "etcd":
+            return any(self._concerning(name, ("remove_member", "join", "await_healthy")) for name in machine if name)
+        if what in _ON_THE_CLUSTER:
+            return any(operation["kind"] in _ON_THE_CLUSTER[what] for operation in self._operations)
+        covering = self._concerning(machine, _ON_ITS_MACHINE[what])
+        if what in ("delete", "reset", "power", "resize"):
+            return any(
+                operation["uid"] == computer.uid or operation["uid"] in computer.disk.record != ""
+                for operation in covering
+            )
+        return bool(covering)
+
+    def _concerning(self, name, kinds):
+        return [
+            operation
+            for operation in self._operations
+            if operation["kind"] in kinds
+            if name
+            in (operation["machine"], *operation["others"], *map(operation["arguments"].get, ("successor", "member")))
+        ]
