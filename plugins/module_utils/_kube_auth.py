@@ -9,7 +9,7 @@ from ansible.module_utils.common.parameters import env_fallback
 
 from ._kube.client import KubeClient
 from ._kube.credentials import client_for, find_context
-from ._kube.kubeconfig import Context, default_paths, is_content
+from ._kube.kubeconfig import KubeContext, default_paths, is_content
 
 _concealed: dict[str, Any] = {}
 
@@ -56,7 +56,7 @@ def connect_with_options(params: Mapping[str, Any]) -> KubeClient:
     kubeconfig = _concealed.get(params["kubeconfig"], params["kubeconfig"] or None)
     identity = _given(params, IDENTITY_KEYS)
     if params["host"] and kubeconfig is None and not params["context"] and (identity or not default_paths()):
-        context = Context()
+        context = KubeContext()
     else:
         context = find_context(kubeconfig, params["context"], "kubeconfig")
     context.cluster.update(_given(params, CLUSTER_KEYS))

@@ -92,7 +92,7 @@ def report_nodes(world):
 
 class MemoryApi(KubeClient):
     def __init__(self, world, server):
-        super().__init__(SimpleNamespace(url=server.name, renew=None, close=lambda: None))
+        super().__init__(SimpleNamespace(url=server.name, renews=False, close=lambda: None))
         self._world, self._server = world, server
 
     def watch(self, *_, **__):

@@ -17,13 +17,19 @@ def go_on(shop, result, pauses):
     )
 
 
+def service(number):
+    return [("before_drain", number, False), ("after_drain", number, True), ("before_release", number, True)]
+
+
+def replacement(old, new):
+    leaving = [("before_drain", old, False), ("after_drain", old, True), ("after_remove", old, False)]
+    return [("after_join", new, False), *leaving]
+
+
 @pytest.mark.parametrize(
     ("edit", "expected"),
-    [
-        ({"cpus": 3}, [("before_drain", 0, False), ("after_drain", 0, True), ("before_release", 0, True), ("before_drain", 1, False), ("after_drain", 1, True), ("before_release", 1, True)]),
-        ({"image": "two"}, [("after_join", 2, False), ("before_drain", 0, False), ("after_drain", 0, True), ("after_remove", 0, False), ("after_join", 3, False), ("before_drain", 1, False), ("after_drain", 1, True), ("after_remove", 1, False)]),
-    ],
-)  # fmt: skip
+    [({"cpus": 3}, service(0) + service(1)), ({"image": "two"}, replacement(0, 2) + replacement(1, 3))],
+)
 def test_each_pause_comes_once_and_in_its_place(shop, edit, expected):
     settle(shop, work=2)
     shop.pool("work").update(edit)

@@ -4,8 +4,8 @@ import base64
 import http.server
 import json
 import secrets
+import ssl
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._kube import client as client_module
-from ansible_collections.machinist.k8s.plugins.module_utils._kube import credentials
+from ansible_collections.machinist.k8s.plugins.module_utils._kube import credentials, endpoint
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 
@@ -191,6 +191,7 @@ def test_in_a_pod_the_rotating_service_account_token_is_used(apiserver, token_fo
     client = connect(None)
     assert (whoami(client).split(":")[-1], client.namespace) == ("first", "shop")
     (tmp_path / "token").write_text(token_for("second"))
+    monkeypatch.setattr(endpoint, "time", SimpleNamespace(time=lambda: time.time() + 61))
     assert whoami(client).endswith(":second")
 
 
@@ -204,23 +205,56 @@ def test_default_files_are_merged_and_their_paths_are_relative_to_each(apiserver
     assert whoami(connect(None)).endswith(":app")
 
 
-def test_the_library_gets_the_same_credentials(apiserver, token_for):
-    from kubernetes.client import ApiClient, VersionApi
-
-    token = token_for("app")
-    oidc = {"auth-provider": {"name": "oidc", "config": {"id-token": token}}}
-    configuration = connect(apiserver.kubeconfig_with(oidc)).configuration
-    assert configuration.auth_settings()["BearerToken"]["value"] == f"Bearer {token}"
-    assert VersionApi(ApiClient(configuration)).get_code().major == "1"
+def test_an_auth_provider_is_asked_by_the_library(apiserver, token_for):
+    oidc = {"auth-provider": {"name": "oidc", "config": {"id-token": token_for("app")}}}
+    assert whoami(connect(apiserver.kubeconfig_with(oidc))).endswith(":app")
+    with pytest.raises(Denied, match="the auth-provider gave no token"):
+        connect(apiserver.kubeconfig_with({"auth-provider": {"name": "oidc", "config": {"id-token": SECRET}}}))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a key is in a private file until the process ends")
-def test_inline_keys_never_reach_a_disk(apiserver, tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+def test_inline_keys_are_in_a_private_folder_in_memory_and_only_while_they_are_loaded(apiserver, monkeypatch):
+    seen, load = [], ssl.SSLContext.load_cert_chain
+
+    def noting(tls, certificate, key, **options):
+        seen.append((Path(key), Path(key).parent.stat().st_mode & 0o777))
+        load(tls, certificate, key, **options)
+
+    monkeypatch.setattr(ssl.SSLContext, "load_cert_chain", noting)
     client = connect(apiserver.kubeconfig_for("inline").read_text())
+    ((key, mode),) = seen
+    assert (mode, key.parent.exists()) == (0o700, False)
+    assert key.is_relative_to("/dev/shm") or sys.platform != "linux"
     assert whoami(client) == "inline"
-    assert str(Path(client.endpoint.identity().key_file).readlink()).startswith("/memfd:")
-    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_exec_plugin_has_a_deadline(monkeypatch):
+    monkeypatch.setattr(endpoint, "PLUGIN_SECONDS", 0.2)
+    with pytest.raises(Denied, match=r"sleep did not finish in 0\.2 s"):
+        connect(kubeconfig({}, {"exec": {"apiVersion": "v1", "command": "sleep", "args": [30]}}))
+
+
+def test_a_read_is_repeated_after_a_server_error_and_a_list_after_its_version_has_gone(scripted):
+    client, answers, requests = scripted
+
+    def page(*names, more=""):
+        return (
+            200,
+            {},
+            json.dumps({"metadata": {"continue": more}, "items": [{"metadata": {"name": n}} for n in names]}),
+        )
+
+    answers += [(500, {}, ""), page("a", more="1"), (410, {}, "{}"), page("a", "b", more="2"), page("c"), (500, {}, "")]
+    assert [item["metadata"]["name"] for item in client.list("/pods")] == ["a", "b", "c"]
+    with pytest.raises(ApiError, match="500"):
+        client.create("/pods", {})
+    assert requests.count("POST") == 1
+
+
+def test_now_is_the_servers_time(scripted):
+    client, answers, _ = scripted
+    answers.append((200, {"Date": "Sat, 01 Jan 2000 00:00:00 GMT"}, "{}"))
+    client.get("/pods")
+    assert 0 <= client.now() - 946684800 < 3600
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
-from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
 from .._errors import Denied, MachinistError, Unreachable
 from .._waiting import LOAD_SHEDDING_SECONDS, backing_off
-from .endpoint import Endpoint
 from .selectors import Labels, selector_query
+
+if TYPE_CHECKING:
+    from .endpoint import Endpoint
 
 Json = dict[str, Any]
 
@@ -70,13 +71,7 @@ class KubeClient:
         self.before_write: Callable[[str], None] = lambda path: None
         self._date = ("", 0.0)
         self._lock = threading.Lock()
-        self._pools: dict[str | None, Any] = {}
         self._streams: set[Any] = set()
-
-    @cached_property
-    def configuration(self) -> Any:
-        """A copy of our settings for the kubernetes library, which can open WebSockets."""
-        return self.endpoint.configuration()
 
     def __enter__(self) -> Self:
         return self
@@ -88,11 +83,9 @@ class KubeClient:
         """Drop all connections, and end the watches that other threads are reading."""
         with self._lock:
             for stream in self._streams:
-                # urllib3 has `shutdown` since 2.3; before that, a watch lasts until its timeout.
-                with contextlib.suppress(AttributeError, ValueError, RuntimeError, OSError):
+                with contextlib.suppress(ValueError, RuntimeError, OSError):  # It has just ended.
                     stream.shutdown()
-            for pool in self._pools.values():
-                pool.clear()
+        self.endpoint.close()
 
     def now(self) -> float:
         """The server's time, up to a second behind. Ours is never compared with what the cluster has stamped."""
@@ -254,7 +247,7 @@ class KubeClient:
         started = time.monotonic()
         reads = method == "GET"
         pauses, error_pauses = iter(READ_RETRY_PAUSES * reads), iter(SERVER_ERROR_PAUSES * reads)
-        renew, back_off, was_ready = self.endpoint.renew, backing_off(), False
+        renews, back_off, was_ready = self.endpoint.renews, backing_off(), False
         while True:
             failure: MachinistError
             if not reads:
@@ -269,9 +262,9 @@ class KubeClient:
                 failure = self._failure(method, path, response.status, body, response.headers.get("Retry-After"))
             except (HTTPError, OSError) as error:
                 failure = self._unreachable(method, path, _cause(error))
-            if isinstance(failure, Denied) and renew:
-                renew()
-                renew = None
+            if isinstance(failure, Denied) and renews:
+                self.endpoint.renew()
+                renews = False
                 continue
             if _lacks_rights(failure) and not was_ready:
                 if self._is_starting(timeout):
@@ -314,12 +307,8 @@ class KubeClient:
             headers["Content-Type"] = content_type
         if identity.authorization:
             headers["Authorization"] = identity.authorization
-        with self._lock:
-            if identity.cert_file not in self._pools:
-                self._pools[identity.cert_file] = self.endpoint.connection_pool(identity)
-            pool = self._pools[identity.cert_file]
         try:
-            return pool.request(
+            return identity.pool.request(
                 method,
                 self.endpoint.url + target,
                 body=payload,

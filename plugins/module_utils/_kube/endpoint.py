@@ -1,83 +1,212 @@
-"""Where an API server is and who we are to it.
+"""Where an API server is and who we are to it, by the kubernetes library. All that we override of it is in this file.
 
-Importing the kubernetes library takes longer than most of our requests together, so it is loaded only for those
-who need its `Configuration`.
+Importing it takes longer than most of our requests together, so only those who connect do.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import base64
+import json
+import math
+import os
+import shutil
+import ssl
+import subprocess
+import tempfile
+import threading
+import time
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
-from .._errors import require_library
+import urllib3
+from kubernetes.client import ApiClient, Configuration
+from kubernetes.client.rest import should_bypass_proxies
+from kubernetes.config import kube_config
+from kubernetes.config.exec_provider import ExecProvider
+
+from .._errors import Denied, InvalidInput, MachinistError, require_library
+from .kubeconfig import KubeContext
 
 CONNECTIONS_KEPT = 32
+PLUGIN_SECONDS = 120
+EXPIRY_MARGIN_SECONDS = 10
+MEMORY_FOLDER = "/dev/shm"
+_LOOPBACK = "localhost,127.0.0.1,::1"
+_loading = threading.Lock()  # The library keeps its key files in one table for the whole process.
 
 
 @dataclass(frozen=True)
 class Identity:
-    """`authorization` is the whole value of that header."""
+    """`authorization` is the whole value of that header. `pool` has our certificate, which `tls` holds."""
 
-    authorization: str = field(default="", repr=False)
-    cert_file: str | None = None
-    key_file: str | None = None
+    authorization: str = field(repr=False)
+    tls: ssl.SSLContext
+    pool: Any
+    expiry: float
 
 
-@dataclass(frozen=True)
 class Endpoint:
-    """`identity` is asked before each request. `renew` makes it fetch new credentials, where there are any to get."""
+    """`field` names the kubeconfig in errors, which never quote it."""
 
-    url: str
-    identity: Callable[[], Identity] = Identity
-    renew: Callable[[], None] | None = None
-    ca_file: str | None = None
-    verify: bool = True
-    server_name: str | None = None
-    proxy: str | None = field(default=None, repr=False)
-    headers: Sequence[tuple[str, str]] = ()
+    def __init__(self, context: KubeContext, field: str) -> None:
+        self._cluster, self._user, self._field = context.cluster, dict(context.user), field
+        # As in kubectl, a file wins over a token, and any static credentials over a plugin.
+        self._user.pop("token" if "tokenFile" in self._user else "", None)
+        if self._user.keys() & {"token", "tokenFile", "client-certificate", "client-certificate-data"}:
+            self._user.pop("exec", None)
+        server = urlsplit(self._cluster.get("server", ""))
+        if server.scheme not in ("https", "http") or not server.hostname or server.username or server.port == 0:
+            raise InvalidInput(field, "the server must be an address such as https://HOST:6443.")
+        self.url = server.geturl().rstrip("/")
+        self.server_name: str | None = self._cluster.get("tls-server-name")
+        self.proxy = self._choose_proxy()
+        self.headers = [("Impersonate-Group", str(group)) for group in self._user.get("as-groups") or ()]
+        names = {"as": "Impersonate-User", "as-uid": "Impersonate-Uid"}
+        self.headers += [(header, str(self._user[key])) for key, header in names.items() if key in self._user]
+        self.renews = "exec" in self._user or "tokenFile" in self._user
+        self._lock = threading.Lock()
+        self._identity = self._load()
 
-    def connection_pool(self, identity: Identity) -> Any:
-        import urllib3
+    def identity(self) -> Identity:
+        with self._lock:
+            if time.time() >= self._identity.expiry - EXPIRY_MARGIN_SECONDS:
+                self._identity = self._load()
+            return self._identity
 
-        settings: dict[str, Any] = {"maxsize": CONNECTIONS_KEPT}
-        if self.url.startswith("https"):
-            settings.update(
-                cert_reqs="CERT_REQUIRED" if self.verify else "CERT_NONE",
-                ca_certs=self.ca_file,
-                cert_file=identity.cert_file,
-                key_file=identity.key_file,
-                server_hostname=self.server_name,
+    def renew(self) -> None:
+        """After the credentials were rejected."""
+        with self._lock:
+            self._identity = self._load()
+
+    def close(self) -> None:
+        self._identity.pool.clear()
+
+    def _choose_proxy(self) -> str | None:
+        """As in kubectl, a proxy from the environment is not for this machine's own addresses."""
+        proxy, exceptions = self._cluster.get("proxy-url"), self._cluster.get("no-proxy")
+        if not proxy:
+            settings = Configuration(host=self.url)
+            proxy, exceptions = settings.proxy, f"{exceptions or settings.no_proxy or ''},{_LOOPBACK}"
+        if not proxy or should_bypass_proxies(self.url, (exceptions or "").replace("*.", ".")):
+            return None
+        address = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        if address.scheme not in ("http", "https", "socks5") or not address.hostname or address.port == 0:
+            raise InvalidInput(self._field, "the proxy must be an http, https or socks5 URL.")
+        return str(address.geturl())
+
+    def _load(self) -> Identity:
+        """The library writes inline keys to files. They are private, in memory if possible, and gone in a moment."""
+        user, expiry = self._credentials()
+        document = {
+            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+            "clusters": [{"name": "only", "cluster": self._cluster}],
+            "users": [{"name": "only", "user": user}] if user else [],
+        }
+        settings = Configuration(host=self.url, retries=False)
+        with _loading:
+            folder = tempfile.mkdtemp(dir=MEMORY_FOLDER if os.access(MEMORY_FOLDER, os.W_OK) else None)
+            try:
+                kube_config.KubeConfigLoader(document, "only", temp_file_path=folder).load_and_set(settings)
+                tls = self._tls(settings)
+            except MachinistError:
+                raise
+            except Exception:
+                # Each provider's SDK has exceptions of its own, and any of these messages may quote a key.
+                raise self._why_not(user) from None
+            finally:
+                kube_config._cleanup_temp_files()
+                shutil.rmtree(folder)
+        authorization = next(iter(settings.api_key.values()), "").strip()
+        if "auth-provider" in user and not authorization:
+            raise self._why_not(user)
+        return Identity(authorization, tls, self._pool(settings, tls), expiry)
+
+    def _why_not(self, user: dict[str, Any]) -> MachinistError:
+        if "auth-provider" in user:
+            return Denied(
+                f"{self._field}: the auth-provider gave no token.", hint="Log in again, or use an exec plugin."
             )
-        if not self.proxy:
-            return urllib3.PoolManager(**settings)
-        if self.proxy.startswith("socks"):
+        return InvalidInput(self._field, "a file that it names cannot be read, or a -data value is not base64.")
+
+    def _credentials(self) -> tuple[dict[str, Any], float]:
+        """The user section with what its plugin gives, and when that ends."""
+        if "exec" not in self._user:
+            # The kubelet rotates a service account's token.
+            return self._user, time.time() + 60 if "tokenFile" in self._user else math.inf
+        try:
+            status = json.loads(self._run_plugin())["status"]
+            user = {"token": status["token"]} if status.get("token") else {}
+            if status.get("clientCertificateData") or not user:
+                for name, key in (("certificate", "clientCertificateData"), ("key", "clientKeyData")):
+                    user[f"client-{name}-data"] = base64.b64encode(status[key].encode()).decode()
+            ends = status.get("expirationTimestamp")
+            return user, datetime.fromisoformat(ends).timestamp() if ends else math.inf
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise self._plugin_failure("printed no ExecCredential with a token or a certificate") from None
+
+    def _run_plugin(self) -> bytes:
+        """The library's own `run` has no deadline and may take the terminal, and its failure is only logged."""
+        try:
+            cluster = kube_config.ConfigNode("cluster", self._cluster)
+            plugin = ExecProvider(kube_config.ConfigNode("exec", self._user["exec"]), None, cluster)
+        except Exception:
+            raise InvalidInput(self._field, "the context's cluster or user section is malformed.") from None
+        spec: dict[str, Any] = {"interactive": False}
+        if plugin.cluster:
+            extensions = {entry["name"]: entry["extension"] for entry in self._cluster.get("extensions") or ()}
+            spec["cluster"] = {**self._cluster, "config": extensions.get("client.authentication.k8s.io/exec")}
+        request = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
+        environment = {name: str(value) for name, value in plugin.env.items()} | {"KUBERNETES_EXEC_INFO": request}
+        try:
+            done = subprocess.run(
+                list(map(str, plugin.args)),
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=PLUGIN_SECONDS,
+                check=False,
+            )
+        except OSError as error:
+            raise self._plugin_failure(f"cannot be started: {error.strerror}") from None
+        except subprocess.TimeoutExpired:
+            raise self._plugin_failure(f"did not finish in {PLUGIN_SECONDS} s") from None
+        if done.returncode:
+            complaint = done.stderr.decode(errors="replace").strip()[-500:].rstrip(".")
+            raise self._plugin_failure(f"exited with {done.returncode}: {complaint}")
+        return done.stdout
+
+    def _plugin_failure(self, problem: str) -> Denied:
+        return Denied(f"{self._field}: the credential plugin {self._user['exec']['command']} {problem}.")
+
+    def _tls(self, settings: Configuration) -> ssl.SSLContext:
+        """Loaded at once: the files go, and a damaged key would otherwise look like a server that does not answer."""
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        settings.verify_ssl = self._cluster.get("insecure-skip-tls-verify") is not True
+        if not settings.verify_ssl:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        try:
+            tls.load_verify_locations(settings.ssl_ca_cert) if settings.ssl_ca_cert else tls.load_default_certs()
+        except OSError:
+            raise InvalidInput(self._field, "the certificate authority is not a PEM certificate.") from None
+        try:
+            if settings.cert_file:
+                tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
+        except OSError:
+            problem = "the client certificate and key are not a matching, unencrypted PEM pair."
+            raise InvalidInput(self._field, problem) from None
+        return tls
+
+    def _pool(self, settings: Configuration, tls: ssl.SSLContext) -> Any:
+        settings.ssl_ca_cert = settings.cert_file = settings.key_file = None
+        settings.connection_pool_maxsize, settings.no_proxy = CONNECTIONS_KEPT, ""
+        # As in kubectl, a SOCKS proxy resolves the server's name.
+        settings.proxy = self.proxy and self.proxy.replace("socks5:", "socks5h:", 1)
+        if self.proxy and self.proxy.startswith("socks"):
             require_library("socks", "PySocks")
-            from urllib3.contrib.socks import SOCKSProxyManager
-
-            # As in kubectl, the proxy resolves the server's name.
-            return SOCKSProxyManager(self.proxy.replace("socks5:", "socks5h:", 1), **settings)
-        login = urllib3.util.parse_url(self.proxy).auth
-        headers = urllib3.make_headers(proxy_basic_auth=unquote(login)) if login else None
-        return urllib3.ProxyManager(self.proxy, proxy_headers=headers, **settings)
-
-    def configuration(self) -> Any:
-        """The same settings, in the kubernetes library's form."""
-        require_library("kubernetes", "kubernetes")
-        from kubernetes.client import Configuration
-
-        def refresh(target: Any) -> None:
-            identity = self.identity()
-            target.cert_file, target.key_file = identity.cert_file, identity.key_file
-            if identity.authorization:
-                # Versions of the library differ in which key they read.
-                target.api_key.update(dict.fromkeys(("authorization", "BearerToken"), identity.authorization))
-
-        configuration = Configuration(host=self.url)
-        configuration.ssl_ca_cert, configuration.verify_ssl = self.ca_file, self.verify
-        configuration.tls_server_name = self.server_name
-        configuration.proxy, configuration.no_proxy = self.proxy, None
-        configuration.refresh_api_key_hook = refresh
-        refresh(configuration)
-        return configuration
+        elif self.proxy and (login := urllib3.util.parse_url(self.proxy).auth):
+            settings.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(login))
+        pool = ApiClient(settings).rest_client.pool_manager
+        pool.connection_pool_kw["ssl_context"] = tls
+        return pool

@@ -16,7 +16,7 @@ FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "token
 
 
 @dataclass
-class Context:
+class KubeContext:
     """One context's `cluster` and `user` sections, with absolute paths."""
 
     cluster: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -38,7 +38,7 @@ def default_paths() -> list[Path]:
     return [path for path in _paths(listed) if path.is_file()]
 
 
-def read_context(kubeconfig: str | Mapping[str, Any] | None, name: str | None, option: str) -> Context:
+def read_context(kubeconfig: str | Mapping[str, Any] | None, name: str | None, option: str) -> KubeContext:
     """None stands for the default files. As in kubectl, the first file to define a name wins."""
     documents = _documents(kubeconfig, option)
     name = name or next(
@@ -55,7 +55,7 @@ def read_context(kubeconfig: str | Mapping[str, Any] | None, name: str | None, o
     user = _entries(documents, "user", option).get(str(context["user"])) if context.get("user") else {}
     if user is None:
         raise InvalidInput(option, f"the context {name!r} names a user that is not defined.")
-    return Context(cluster, user, str(context.get("namespace") or "default"))
+    return KubeContext(cluster, user, str(context.get("namespace") or "default"))
 
 
 def _paths(listed: str) -> list[Path]:

@@ -79,9 +79,7 @@ class Lease:
         except TimedOut as error:
             if not waited:
                 raise
-            hint = (
-                "Try again when that run has ended. If it was killed, cluster_lease with its run_id frees it at once."
-            )
+            hint = "Try again when that run has ended. If it was killed, cluster_lease with its run_id frees it."
             raise Refused(str(error), hint=hint) from error
         self.held, self._stop = True, threading.Event()
         threading.Thread(target=self._keep_renewing, args=(self._stop,), daemon=True).start()

@@ -8,13 +8,15 @@ import selectors
 import socket
 import ssl
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from ..._errors import Denied, MachinistError, Unreachable, require_library
 from ..._kube.client import segment
-from ..._kube.endpoint import Endpoint, Identity
 from .api import Namespace
+
+if TYPE_CHECKING:
+    from ..._kube.endpoint import Endpoint
 
 SUBPROTOCOL = "plain.kubevirt.io"
 CONNECT_SECONDS = 20
@@ -31,7 +33,7 @@ def open_socket(namespace: Namespace, name: str, port: int) -> socket.socket:
     try:
         tunnel = _connect(endpoint, f"{path}/portforward/{port}", what)
     except Denied:
-        if not endpoint.renew:
+        if not endpoint.renews:
             raise
         endpoint.renew()
         tunnel = _connect(endpoint, f"{path}/portforward/{port}", what)
@@ -51,7 +53,7 @@ def _connect(endpoint: Endpoint, path: str, what: str) -> Any:
             timeout=CONNECT_SECONDS,
             subprotocols=[SUBPROTOCOL],
             header=[f"{key}: {value}" for key, value in headers],
-            sslopt={"context": _tls(endpoint, identity), "server_hostname": endpoint.server_name},
+            sslopt={"context": identity.tls, "server_hostname": endpoint.server_name},
             suppress_origin=True,
             # A redirect would carry the credentials elsewhere.
             redirect_limit=0,
@@ -76,19 +78,6 @@ def _explanation(error: Any) -> str:
         return f": {json.loads(error.resp_body)['message'][:300].rstrip('.')}"
     except (ValueError, KeyError, TypeError, AttributeError):
         return ""
-
-
-def _tls(endpoint: Endpoint, identity: Identity) -> ssl.SSLContext:
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if not endpoint.verify:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    elif endpoint.ca_file:
-        tls.load_verify_locations(endpoint.ca_file)
-    else:
-        tls.load_default_certs()
-    if identity.cert_file:
-        tls.load_cert_chain(identity.cert_file, identity.key_file)
-    return tls
 
 
 def _proxy_options(proxy: str | None) -> dict[str, Any]:
