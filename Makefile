@@ -6,8 +6,8 @@ INTERNET ?= false
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 QEMU := $(if $(filter aarch64,$(shell uname -m)),qemu-system-arm qemu-efi-aarch64,qemu-system-x86)
-VM_PACKAGES := $(QEMU) qemu-utils vde2 genisoimage mmdebstrap debian-archive-keyring e2fsprogs uidmap openssh-client
-TEST_PACKAGES := $(VM_PACKAGES) curl git gnupg iproute2 openssh-server sudo util-linux
+VM_PACKAGES := $(QEMU) qemu-utils vde2 mmdebstrap debian-archive-keyring e2fsprogs uidmap openssh-client
+TEST_PACKAGES := $(VM_PACKAGES) curl git gnupg iproute2 openssh-server shellcheck sudo util-linux
 DEMO := ansible-playbook machinist.k8s.demo -e machinist_demo_backend=$(BACKEND)
 
 .PHONY: demo demo-down test test-quick test-playbooks test-vm test-slow histories mutants lint demo-tools test-tools
@@ -38,11 +38,12 @@ histories: test-tools
 mutants: test-tools
 	python -m tests.mutants
 
-lint: .venv/.test
+lint: .venv/.test .venv/importer/.done
 	ruff check .
 	ruff format --check .
 	mypy
 	ansible-lint
+	.ci/check-collection
 
 demo-tools: .venv/.demo
 	$(if $(filter qemu,$(BACKEND)),.ci/install-packages $(VM_PACKAGES))
@@ -62,3 +63,9 @@ test-tools: .venv/.test
 .venv/.test: pyproject.toml | .venv/bin/pip
 	.venv/bin/pip install --quiet --editable '.[test]'
 	touch $@ .venv/.demo
+
+# It pins old versions of libraries that our other tools use.
+.venv/importer/.done: | .venv/bin/pip
+	$(PYTHON) -m venv .venv/importer
+	.venv/importer/bin/pip install --quiet galaxy-importer
+	touch $@

@@ -54,6 +54,6 @@ options:
     type: list
     elements: str
 requirements:
-  - kubernetes >= 31
+  - kubernetes >= 37
   - PyYAML >= 6
 """

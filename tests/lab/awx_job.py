@@ -75,12 +75,9 @@ def run_job(playbook, variables, *, credentials=(), ssh_key=None, inventory=None
         folder = Path(name)
         project, home = folder / "project", folder / "home"
         home.mkdir()
-        for part in (".collections", "meta", "playbooks", "plugins", "roles"):
-            shutil.copytree(
-                REPOSITORY / part, project / part, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
-            )
-        for part in ("ansible.cfg", "galaxy.yml"):
-            shutil.copy(REPOSITORY / part, project)
+        # The collection itself is installed, as in the image that jobs run in.
+        shutil.copytree(REPOSITORY / "playbooks", project / "playbooks")
+        shutil.copy(REPOSITORY / "ansible.cfg", project)
         (folder / "variables.yml").write_text(yaml.dump(variables, Dumper=_UnsafeDumper))
         (folder / "inventory.yml").write_text(yaml.dump({"all": {"vars": inventory or {}}}))
         envvars = {

@@ -69,7 +69,7 @@ class Sequences:
         found, host, place = self.world.machines.get(name), pool.hosts_by_name.get(name), self.world.places[pool.name]
         budget = self.failures(place[0], among, self.world.listed[place])
         subject = Subject(name, pool.name, found.machine.uid if found and not host else "")
-        where = _way_to(host) | {"node_ip": host.node_ip} if host else {}
+        where = _way_to(host, node_ip=host.node_ip) if host else {}
         chain.add(Kind.CREATE, subject, budgets=[budget], target=self.declared.target_of(pool), **where)
         return subject
 
@@ -132,7 +132,7 @@ class Sequences:
         )
         points = self._points(*(Pause.BEFORE_DRAIN, Pause.AFTER_DRAIN) * drains, Pause.AFTER_REMOVE)
         host = found.spec.host if found and name in world.hearsay else None
-        where = _way_to(host) | {"user": host.ssh.user, "via": host.ssh.proxy_jump} if host else {}
+        where = _way_to(host, user=host.ssh.user, via=host.ssh.proxy_jump) if host else {}
         undoable = [
             chain.add(Kind.MARK, subject, gate=gate, work=str(Work.REMOVE), pauses=points, forget=forget, **where)
         ]
@@ -315,8 +315,8 @@ class Sequences:
             chain.add(Kind.PAUSE, subject, point=str(point))
 
 
-def _way_to(host: Host) -> dict[str, Any]:
-    return {"address": host.address, "port": host.ssh.port}
+def _way_to(host: Host, **more: str) -> dict[str, Any]:
+    return {"address": host.address, "port": host.ssh.port, **more}
 
 
 def _also_mapping(step: Step, workers: Sequence[str]) -> Step:
