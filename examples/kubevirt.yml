@@ -3,9 +3,9 @@ machinist_cluster:
   name: shop
   kubernetes_version: "1.34.3"
   backend: kubevirt
-  kubeconfig: shop.yaml
+  kubeconfig: shop.kubeconfig
   kubevirt:
-    kubeconfig: infra.yaml
+    kubeconfig: infra.kubeconfig
     namespace: shop
     # A NetworkAttachmentDefinition with DHCP. On it the control planes keep their addresses.
     networks: [nodes]

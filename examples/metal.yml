@@ -14,7 +14,7 @@ machinist_cluster:
   ssh:
     private_key_file: ~/.ssh/id_ed25519
     proxy_jump: bastion.shop.example # private addresses need a route or a jump host
-  kubeconfig: shop.yaml
+  kubeconfig: shop.kubeconfig
   pools:
     - name: cp
       role: control_plane

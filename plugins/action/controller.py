@@ -27,6 +27,7 @@ from ..module_utils._folders import WORKING_FOLDER_VARIABLE
 from ..module_utils._module import Module
 from ..module_utils._progress import Progress
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
+from ..plugin_utils._limit import refuse_narrowing
 
 PARENT_POLL_SECONDS = 0.1
 
@@ -38,8 +39,14 @@ class ActionModule(ActionBase):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         task_vars = dict(task_vars or {})
+        file = importlib.import_module(f"..modules.{str(self._task.resolved_action).rpartition('.')[2]}", __package__)
+        module: Module = file.MODULE
         try:
-            arguments = resolve_hosts(self._task.args, Inventory.of_task(task_vars))
+            module.check_given(self._task.args)
+            inventory = Inventory.of_task(task_vars)
+            arguments = resolve_hosts(self._task.args, inventory)
+            if module.sweeps and "names" not in arguments and (limit := task_vars.get("ansible_limit")):
+                refuse_narrowing(limit, _plain(arguments), inventory, self._loader)
         except MachinistError as error:
             return {"failed": True, "changed": False, "msg": str(error), "exception": None}
         delegate = self._task.delegate_to
@@ -48,15 +55,11 @@ class ActionModule(ActionBase):
         environment: dict[str, Any] = {}
         self._compute_environment_string(environment)
         with _environment(environment), _ending_with_the_playbook():
-            return self._run_here(arguments)
+            Display().vvv(f"Using module file {file.__file__}")
+            return self._run_here(module, arguments)
 
-    def _run_here(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        name = str(self._task.resolved_action).rpartition(".")[2]
-        file = importlib.import_module(f"..modules.{name}", __package__)
-        Display().vvv(f"Using module file {file.__file__}")
-        module: Module = file.MODULE
-        # Ansible's values carry tags and may be lazy, which YAML's writer and our digests know nothing of.
-        self._task.args, given = json.loads(json.dumps(arguments, default=str)), self._task.args
+    def _run_here(self, module: Module, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        self._task.args, given = _plain(arguments), self._task.args
         try:
             validation, params = self.validate_argument_spec(dict(module.options), **module.constraints)
         except AnsibleActionFail as error:
@@ -88,6 +91,11 @@ class ActionModule(ActionBase):
             module_args=arguments, task_vars=task_vars, wrap_async=bool(self._task.async_val)
         )
         return result
+
+
+def _plain(arguments: Mapping[str, Any]) -> Any:
+    """Ansible's values carry tags and may be lazy, which YAML's writer and our digests know nothing of."""
+    return json.loads(json.dumps(arguments, default=str))
 
 
 @contextlib.contextmanager

@@ -29,7 +29,8 @@ attributes:
     NAMES = r"""
 options:
   names:
-    description: Only these machines. An empty list is none; without the option it is all.
+    description: Only these machines. An empty list is none; without the option it is all. Null is an error where
+      machines would change.
     type: list
     elements: str
 """
@@ -40,6 +41,7 @@ options:
     description:
       - Joins tasks into one run, which holds the cluster's Lease from one to the next. M(machinist.k8s.cluster_plan)
         returns one, and M(machinist.k8s.cluster_lease) ends the run.
+      - A task fails if another run has taken the Lease from this one.
       - Without it, the task takes the Lease and releases it at its end.
     type: str
 """
@@ -49,8 +51,8 @@ options:
   confirm:
     description:
       - The cluster's name, or the digest of a plan, which approves that plan and no other.
-      - Needed to tear down, drop a pool, remove a control plane, replace machines, or remove more machines than
-        C(limits.max_delete).
+      - Needed for whatever loses data or cannot be undone; docs/day-two.md has the list. Check mode returns the digest
+        and the reasons.
     type: str
 """
 

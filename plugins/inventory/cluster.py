@@ -8,8 +8,8 @@ short_description: The machines of a declared cluster
 version_added: 0.1.0
 author: The machinist.k8s contributors
 description:
-  - Lists the machines that are on, with the variables that Ansible's SSH connection needs to reach them and the
-    variable C(machinist_machine). It changes nothing.
+  - Lists the machines, with the variables that Ansible's SSH connection needs to reach them and the
+    variable C(machinist_machine). It changes nothing. A machine that is off is listed, and is unreachable.
   - Groups are C(machinist), C(cluster_NAME), C(pool_NAME), C(role_NAME) and C(backend_NAME).
   - The name of its file must end in C(machinist.yml) or C(machinist.yaml).
 options:
@@ -69,7 +69,7 @@ from ..module_utils._progress import Progress
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
 from ..plugin_utils._placing import by_inventory_name
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
@@ -121,8 +121,6 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         outcome = machine_inventory(task)
         for warning in outcome.warnings:
             self.display.warning(task.progress.mask(warning))
-        for name, reason in outcome.results["left_out"].items():
-            self.display.v(f"{name} is left out of the inventory. {reason}")
         if caches:
             self.cache[key] = {"stamp": stamp, "hosts": outcome.results["hosts"]}
         return list(outcome.results["hosts"])

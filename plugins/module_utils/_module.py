@@ -11,13 +11,17 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ._call import ModuleCall, ModuleResult
-from ._errors import MachinistError
+from ._errors import InvalidInput, MachinistError
 from ._folders import WORKING_FOLDER_VARIABLE
 from ._progress import Progress
 
 
 class _QuietModule(AnsibleModule):
     """Keeps its arguments, which hold user data and kubeconfigs, out of the system log and out of its result."""
+
+    def _load_params(self) -> None:
+        super()._load_params()
+        self.given = dict(self.params)
 
     def _log_invocation(self) -> None:
         pass
@@ -28,11 +32,17 @@ class _QuietModule(AnsibleModule):
 
 @dataclass(frozen=True)
 class Module:
-    """`constraints` are AnsibleModule's, such as required_by."""
+    """`constraints` are AnsibleModule's, such as required_by. sweeps: without `names` it may change any machine."""
 
     command: Callable[[ModuleCall], ModuleResult]
     options: Mapping[str, Any]
     constraints: Mapping[str, Any] = field(default_factory=dict)
+    sweeps: bool = False
+
+    def check_given(self, arguments: Mapping[str, Any]) -> None:
+        """Ansible takes null for an option that was left out, and a variable that came out empty must not mean all."""
+        if self.sweeps and arguments.get("names", ()) is None:
+            raise InvalidInput("names", "is null.", hint="Give a list. To mean every machine, leave the option out.")
 
     def answer(self, call: ModuleCall, *, diff: bool) -> tuple[dict[str, Any], list[str]]:
         """The task's result, failed or not, and its warnings. Secrets are masked in all that may quote one."""
@@ -53,6 +63,10 @@ class Module:
     def main(self) -> None:
         """Run as Ansible runs any module, and exit. Usually the action plugin calls `answer` itself."""
         module = _QuietModule(argument_spec=dict(self.options), supports_check_mode=True, **self.constraints)
+        try:
+            self.check_given(module.given)
+        except InvalidInput as error:
+            module.fail_json(msg=str(error), exception=None)
         progress = Progress(secrets=module.no_log_values)
         # Ansible would blank each secret wherever it occurs, so the password "shop" would garble the name shop-work-0.
         module.no_log_values.clear()

@@ -165,7 +165,7 @@ OPTIONS: Options = {
     "passed": {"type": "list", "elements": "str", "default": [], "no_log": False},
 }
 
-MODULE = Module(cluster_apply, OPTIONS)
+MODULE = Module(cluster_apply, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

@@ -11,7 +11,8 @@ author: The machinist.k8s contributors
 description:
   - Takes the administrator's kubeconfig from any control plane. The file has mode 0600 and an address that answers
     from the controller; where none does, it opens an SSH tunnel on demand.
-  - A kubeconfig with another CA is never overwritten. The content is never returned.
+  - Only our own entries of the file are added or changed. Its current context stays, if it has one.
+  - The content is never returned.
 options:
   path:
     description: The file to write. Without it and O(secret), the declaration's C(kubeconfig).
@@ -33,10 +34,10 @@ options:
         type: str
         default: value
       kubeconfig:
-        description: Path or content of a kubeconfig for the cluster with the Secret; the default one without it.
+        description: Path or content of a kubeconfig for the cluster with the Secret. Required outside a pod.
         type: raw
       context:
-        description: The context to use in it.
+        description: The context to use in it; required if it has several.
         type: str
 extends_documentation_fragment:
   - machinist.k8s.cluster
@@ -66,6 +67,10 @@ server:
   description: The API's address in the file.
   returned: success
   type: str
+secret:
+  description: The C(server), C(namespace) and C(name) of the Secret.
+  returned: success
+  type: dict
 """
 
 from ..module_utils._commands.cluster_kubeconfig import cluster_kubeconfig

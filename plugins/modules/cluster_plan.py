@@ -131,7 +131,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(cluster_plan, OPTIONS)
+MODULE = Module(cluster_plan, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

@@ -77,7 +77,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(machine_create, OPTIONS)
+MODULE = Module(machine_create, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

@@ -63,7 +63,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(machine_evacuate, OPTIONS)
+MODULE = Module(machine_evacuate, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

@@ -29,7 +29,7 @@ hosts:
   type: list
   elements: dict
 left_out:
-  description: Why there is no way to a machine, by its name.
+  description: Why there is no way to a machine, by its name. It is among RV(hosts) too, and is unreachable there.
   returned: success
   type: dict
 """

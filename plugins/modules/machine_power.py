@@ -64,6 +64,16 @@ machines:
   returned: success
   type: list
   elements: dict
+needs_confirmation:
+  description: Why the plan needs O(confirm); empty if it does not.
+  returned: success
+  type: list
+  elements: str
+summary:
+  description: The plan as lines for a person who approves it, with what is lost, where it acts and its digest.
+  returned: success
+  type: list
+  elements: str
 failures:
   description: The C(machine), C(phase) and C(message) of each machine that failed.
   returned: when a machine failed
@@ -86,7 +96,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(machine_power, OPTIONS)
+MODULE = Module(machine_power, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

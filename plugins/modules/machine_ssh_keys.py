@@ -62,7 +62,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(machine_ssh_keys, OPTIONS)
+MODULE = Module(machine_ssh_keys, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

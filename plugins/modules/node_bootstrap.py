@@ -86,7 +86,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(node_bootstrap, OPTIONS)
+MODULE = Module(node_bootstrap, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

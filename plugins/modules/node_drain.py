@@ -169,7 +169,9 @@ OPTIONS = {
 
 def node_drain(call: ModuleCall) -> ModuleResult:
     name, state = call.params["name"], call.params["state"]
-    options = DrainOptions(**{field.name: call.params[field.name] for field in fields(DrainOptions)})
+    options = DrainOptions(
+        **{field.name: call.params[field.name] for field in fields(DrainOptions) if field.name in OPTIONS}
+    )
     with connect_with_options(call.params) as client:
         if state == "cordoned":
             return ensure_cordoned(client, name, check_mode=call.check_mode)

@@ -57,6 +57,16 @@ kubeconfig_may_be_stale:
   description: Whether control planes changed, so that the declared kubeconfig should be fetched again.
   returned: success
   type: bool
+needs_confirmation:
+  description: Why the plan needs O(confirm); empty if it does not.
+  returned: success
+  type: list
+  elements: str
+summary:
+  description: The plan as lines for a person who approves it, with what is lost, where it acts and its digest.
+  returned: success
+  type: list
+  elements: str
 failures:
   description: The C(machine), C(phase) and C(message) of each machine that failed.
   returned: when a machine failed
@@ -75,7 +85,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(node_remediate, OPTIONS)
+MODULE = Module(node_remediate, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

@@ -69,6 +69,11 @@ table:
   returned: success
   type: list
   elements: str
+summary:
+  description: The plan as lines for a person who approves it, with what is lost, where it acts and its digest.
+  returned: success
+  type: list
+  elements: str
 failures:
   description: The C(machine), C(phase) and C(message) of each machine that failed.
   returned: when a machine failed
@@ -90,7 +95,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(node_remove, OPTIONS)
+MODULE = Module(node_remove, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

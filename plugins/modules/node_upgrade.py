@@ -76,6 +76,11 @@ kubeconfig_may_be_stale:
   description: Whether control planes changed, so that the declared kubeconfig should be fetched again.
   returned: success
   type: bool
+summary:
+  description: The plan as lines for a person who approves it, with what is lost, where it acts and its digest.
+  returned: success
+  type: list
+  elements: str
 failures:
   description: The C(machine), C(phase) and C(message) of each machine that failed.
   returned: when a machine failed
@@ -96,7 +101,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(node_upgrade, OPTIONS)
+MODULE = Module(node_upgrade, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

@@ -42,7 +42,7 @@ OPTIONS: Options = {
 }
 
 
-MODULE = Module(provider_id, OPTIONS)
+MODULE = Module(provider_id, OPTIONS, sweeps=True)
 
 if __name__ == "__main__":
     MODULE.main()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..module_utils._commands.machine_inventory import group_name
 from ..module_utils._errors import InvalidInput
 from ._hosts_from import Inventory
 
@@ -18,4 +19,10 @@ def by_inventory_name(hosts: Sequence[Mapping[str, Any]], inventory: Inventory) 
         if host["hosts_from"] and member is None:
             raise InvalidInput("hosts_from", f"{host['name']} is no longer in the group {host['hosts_from']}.")
         placed[member.name if member else host["name"]] = host
+    ours = hosts[0]["vars"]["machinist_machine"]["cluster"] if hosts else ""
+    others = {*inventory.groups.get("machinist", ())} - {*inventory.groups.get(group_name("cluster", ours), ())}
+    for name in sorted(placed.keys() & others):
+        if (theirs := inventory.variables(name).get("machinist_machine", {}).get("cluster", ours)) != ours:
+            hint = "Give each cluster an inventory of its own, or list the hosts under other names with hosts_from."
+            raise InvalidInput(name, f"is the name of a host of cluster {theirs} and of one of {ours}.", hint=hint)
     return placed

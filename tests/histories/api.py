@@ -12,13 +12,22 @@ from ansible_collections.machinist.k8s.plugins.module_utils._kube.times import t
 from tests.histories.scheduler import SCHEDULER
 
 NODES = "/api/v1/nodes"
+VOLUMES = "/api/v1/persistentvolumes"
 SECRETS = "/api/v1/namespaces/kube-system/secrets"
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 KUBEADM_CONFIG = f"{CONFIG_MAPS}/kubeadm-config"
 JOURNAL = f"{CONFIG_MAPS}/machinist-journal-shop"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/machinist-shop"
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
-COLLECTIONS = ("nodes", "secrets", "pods", "volumeattachments", "poddisruptionbudgets", "persistentvolumes")
+COLLECTIONS = (
+    "nodes",
+    "secrets",
+    "pods",
+    "volumeattachments",
+    "poddisruptionbudgets",
+    "persistentvolumes",
+    "networkpolicies",
+)
 ACTIVITY = "machinist.k8s/activity"
 RECORD = "machinist.k8s/record"
 GRACE_SECONDS = 40
@@ -55,6 +64,22 @@ def patch_node(world, name, patch):
     store(world, f"{NODES}/{name}", merge_patch(world.objects[f"{NODES}/{name}"], patch))
 
 
+def bind_volume(world, name):
+    """A local volume on that node. Gives its claim."""
+    number = world.number()
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [name]}]}
+    spec = {
+        "local": {"path": "/data"},
+        "claimRef": {"namespace": "db", "name": f"data-{number}"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
+    volume = {"metadata": {"name": f"pv-{number}"}, "spec": spec, "status": {"phase": "Bound"}}
+    store(world, f"{VOLUMES}/pv-{number}", volume)
+    world.volumes[f"db/data-{number}"] = world.named(name)
+    world.log.append(f"== db/data-{number} is bound on {name}")
+    return f"db/data-{number}"
+
+
 def below(world, collection):
     return [item for path, item in sorted(world.objects.items()) if path.startswith(f"{collection}/")]
 
@@ -70,7 +95,7 @@ def report_nodes(world):
         runs = (
             computer and computer.works and computer.kubelet and not computer.mute and computer.disk.authority == "ours"
         )
-        reports = runs and not serving.isdisjoint(computer.disk.api_addresses)
+        reports = runs and not computer.partitioned and not serving.isdisjoint(computer.disk.api_addresses)
         ready, message, since = "Unknown", "Kubelet stopped posting node status.", SCHEDULER.now
         if reports or not serving:
             world.heard[name] = SCHEDULER.now

@@ -27,6 +27,7 @@ _ON_THE_CLUSTER = {
     "DELETE secret": ("revoke_tokens",),
     "machinist": ("configure_cluster", "map_endpoints", "upgrade_components"),
     "machinist:builtin-network": ("configure_cluster",),
+    "machinist-network-policies": ("configure_cluster",),
     "kubeadm-config": ("announce_version",),
 }
 _JOURNAL = ("begin", "mark", "release", "abandon", "count_try", "close", "pause")

@@ -51,6 +51,7 @@ def backend_of(world):
                 uid=vm.uid,
                 terminal=vm.terminal,
                 evacuating=vm.evacuating,
+                ephemeral=vm.ephemeral,
                 addresses=(Address("InternalIP", vm.address),),
                 provider_id=f"memory://{vm.name}",
                 cpus=vm.cpus,

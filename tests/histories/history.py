@@ -1,12 +1,13 @@
 """One seeded life of a cluster: the real modules, with edits, breakages, lost replies, kills and sleeping runs."""
 
 import contextlib
+import copy
 import json
 import random
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError, Refused
 
-from tests.histories.api import ACTIVITY, JOURNAL, NODES, RECORD, patch_node, report_nodes
+from tests.histories.api import ACTIVITY, JOURNAL, NODES, RECORD, bind_volume, patch_node, report_nodes
 from tests.histories.scheduler import SCHEDULER, Process
 from tests.histories.shop import VERSIONS, Shop
 from tests.histories.world import Disk
@@ -18,21 +19,35 @@ DESTRUCTIVE = ("delete ", "reset ", "etcd_remove", f"DELETE {NODES}")
 class History(Shop):
     def __init__(self, seed, key_file):
         super().__init__(seed, key_file)
-        self.random = random.Random(seed)
+        self.random, self._lives = random.Random(seed), False
 
     def note(self, what):
         declaration = self.declaration
         self.world.log.append(f"== {what}: {json.dumps(declaration['pools'])} {declaration['kubernetes_version']}")
 
+    def provision(self, confirm=None, **options):
+        """However it was disturbed, one that succeeds leaves the world as it was declared then."""
+        declared = copy.deepcopy(self.declaration)
+        result = super().provision(confirm, **options)
+        if self._lives and not result["paused"]:
+            edited, self.declaration = self.declaration, declared
+            differences, self.declaration = self.differences(), edited
+            assert not differences, f"{self.story()}\nIt succeeded, and yet: {differences}"
+        return result
+
     def live(self, rounds):
-        choose = self.random
+        choose, self._lives = self.random, True
         self.pool("cp")["count"] = choose.choice([1, 1, 2, 3, 3])
         self.declaration["limits"]["parallel"] = choose.choice([1, 3, 200])
         self.world.resizes_live = choose.random() < 0.2
         self._disturb(self.provision, between=self.edit_shape)
         self.rerun(self.provision)
         scenes = [self._reshape, self._roll_out, self._break] * 2 + [self._remove, self._oversleep, self._nodes_write]
+        scenes += [self._partition, self._sleep_through_new_control_planes]
         for _ in range(rounds):
+            for event in (self._bind, self._bind, self._cordon):
+                if choose.random() < 0.2:
+                    event()
             self.skew = choose.choice([0, 0, 400, -400])
             choose.choice(scenes)()
         self._disturb(self.teardown)
@@ -70,7 +85,7 @@ class History(Shop):
     def _reshape(self):
         self.edit_shape()
         run = self._some_provision()
-        self._disturb(run, between=self.edit_shape, meanwhile=self.edit_shape)
+        self._disturb(run, between=self.edit_shape, meanwhile=self.random.choice([self.edit_shape, self._bind]))
         self._finish(run)
 
     def _roll_out(self):
@@ -107,7 +122,88 @@ class History(Shop):
         self._disturb(self.remediate, meanwhile=recovering[0].start if recovering else None)
         # With its one control plane off, the first run only wakes the cluster.
         self.attempt(self.remediate)
+        self._mend_by_hand()
+
+    def _mend_by_hand(self):
+        """What remediate leaves to a person: more trouble than its limit, cordoned nodes, and volumes."""
+        for computer in self._workers():
+            if self._is_cordoned_by_others(computer):
+                patch_node(self.world, computer.name, {"spec": {"unschedulable": None}})
+        self.declaration["limits"]["max_unhealthy"] = "100%"
+        self.attempt(self.remediate)
+        for holder in {holder.name: holder for holder in self.world.volumes.values()}.values():
+            if holder in self.world.computers and not holder.works:
+                self.approve("node_remove", names=[holder.name])
         self.rerun(self.remediate, self.provision)
+        del self.declaration["limits"]["max_unhealthy"]
+
+    def remediate(self):
+        """It touches no node that somebody has cordoned, and deletes no more than its limit."""
+        log, spared = self.world.log, [c.name for c in self._workers() if self._is_cordoned_by_others(c)]
+        start = len(log)
+        try:
+            return super().remediate()
+        finally:
+            harsh = [
+                line.split(" [")[0].split() for line in log[start:] if line.startswith(("delete", "reset", "power"))
+            ]
+            assert not [words for words in harsh if words[-1] in spared], self.story()
+            assert len({words[-1] for words in harsh if words[0] != "power"}) <= 3, self.story()
+
+    def _workers(self):
+        nodes = (c for c in self.world.computers if f"{NODES}/{c.name}" in self.world.objects)
+        return [computer for computer in nodes if "-cp-" not in computer.name]
+
+    def _is_cordoned_by_others(self, computer):
+        node = self.world.objects[f"{NODES}/{computer.name}"]
+        return node["spec"].get("unschedulable") and "machinist.k8s/cordoned" not in node["metadata"].get(
+            "annotations", {}
+        )
+
+    def _schedulable(self):
+        return [
+            c.name for c in self._workers() if not self.world.objects[f"{NODES}/{c.name}"]["spec"].get("unschedulable")
+        ]
+
+    def _bind(self):
+        if names := [name for name in self._schedulable() if self.world.named(name).kubelet]:
+            bind_volume(self.world, self.random.choice(names))
+
+    def _cordon(self):
+        if names := self._schedulable():
+            self.note(f"somebody cordons {(name := self.random.choice(names))}")
+            patch_node(self.world, name, {"spec": {"unschedulable": True}})
+
+    def _partition(self):
+        workers = self._workers()
+        cut_off, before = self.random.sample(workers, self.random.randint(0, len(workers))), len(self.world.log)
+        self.note(f"{[computer.name for computer in cut_off]} lose the API")
+        self.wait(0)
+        for computer in cut_off:
+            computer.partitioned = True
+        try:
+            self.remediate()
+        except MachinistError as error:
+            if isinstance(error, Refused) and "max_unhealthy" in str(error):
+                assert len(self.world.log) == before + 1, self.story()
+        for computer in cut_off:
+            computer.partitioned = False
+        self.rerun(self.remediate, self.provision)
+
+    def _sleep_through_new_control_planes(self):
+        """It wakes knowing only addresses that are gone, and is told the new ones."""
+        sleeper = self.break_one(kinds=["hung"], workers_only=True)
+        self.pool("cp").update(image=f"image{self.world.number()}", rollout={})
+        self.wait()
+        self._disturb(self.provision)
+        self.wait(120)
+        self.attempt(self.provision)
+        if sleeper:
+            sleeper.start()
+            self.wait(120)
+            self.attempt(self.random.choice([self.remediate, self.provision]))
+            assert sleeper in self.world.computers, self.story()
+        self.rerun(self.provision)
 
     def _remove(self):
         """By name, perhaps while another is down, when the quorum check must stand in the way."""

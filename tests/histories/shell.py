@@ -109,7 +109,10 @@ class MemoryShell:
     def cloud_init(self, **_):
         pass
 
-    trust = host = runtime = upload_configuration = greeting = cloud_init
+    def trust(self, proxy_variables, **_):
+        self.disk.proxy_login = "@" in proxy_variables
+
+    host = runtime = upload_configuration = greeting = cloud_init
 
     def probe(self, admin, **_):
         disk = self.disk
@@ -119,6 +122,7 @@ class MemoryShell:
             f"ca {authority(disk.authority)}",
         ] * disk.joined
         lines += [f"claim {disk.record}"] * bool(disk.record) + [f"boot {self.computer.boot_id}"]
+        lines += ["proxy_login"] * disk.proxy_login
         if admin and disk.control_plane:
             document = {"clusters": [{"cluster": {"certificate-authority-data": authority("ours")}}]}
             lines.append(f"admin {base64.b64encode(json.dumps(document).encode()).decode()}")

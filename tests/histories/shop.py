@@ -3,6 +3,7 @@
 import importlib
 import json
 import pkgutil
+import re
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible_collections.machinist.k8s.plugins import modules
@@ -46,14 +47,14 @@ class Shop:
         registry.add("memory", lambda: memory)
         registry.add("ssh", lambda: SshBackend)
         self._clients = Clients(registry, lambda: MemoryDialer(world), self._connect)
-        self.skew = 0
+        self.skew, self.key_file = 0, key_file
         self.declaration = {
             "name": "shop",
             "kubernetes_version": VERSIONS[0],
             "backend": "memory",
             "ssh": {"private_key_file": str(key_file)},
             "remediation": "replace",
-            "limits": {"max_unhealthy": "100%"},
+            "limits": {},
             "pools": [
                 {"name": "cp", "role": "control_plane", "count": 1, "cpus": 2, "image": "one"},
                 {"name": "work", "count": 1, "cpus": 2, "image": "one"},
@@ -63,6 +64,15 @@ class Shop:
     def _connect(self, kubeconfig, **_):
         number = kubeconfig["clusters"][0]["cluster"]["server"].rpartition(":")[2]
         return MemoryApi(self.world, next(c for c in self.world.computers if c.uid == f"uid{number}"))
+
+    def add_backend(self, name):
+        """A second one. Machines of the pool `old` are its, and no longer the first's."""
+        first = self._clients.registry.find("memory")
+        listed = first.machines
+        second = type(name, (first,), {"name": name, "machines": lambda b: [m for m in listed(b) if "-old-" in m.name]})
+        first.machines = lambda backend: [machine for machine in listed(backend) if "-old-" not in machine.name]
+        self._clients.registry.add(name, lambda: second)
+        return second
 
     def pool(self, name):
         return next((pool for pool in self.declaration["pools"] if pool["name"] == name), None)
@@ -99,6 +109,8 @@ class Shop:
         """As a careful operator: read the plan, confirm its digest, and read again if it has changed meanwhile."""
         for tries_left in reversed(range(5)):
             plan = self.call(name, check=True, **options)
+            if name != "node_remediate" and plan["needs_confirmation"]:
+                self.world.given_up.update(re.findall(r"db/data-[0-9]+", " ".join(plan["table"])))
             try:
                 return self.audited(plan, name, **options, confirm=plan["digest"])
             except InvalidInput as error:
@@ -134,6 +146,13 @@ class Shop:
 
     def provision_by_tasks(self):
         """As a playbook that was written for the first release."""
+        self.world.gives_up_all = True
+        try:
+            self._run_tasks()
+        finally:
+            self.world.gives_up_all = False
+
+    def _run_tasks(self):
         plan = self.call("cluster_plan", begin=True, confirm="shop", inventory=False)
         run = {"run_id": plan["run_id"]}
         if plan["partial"]:

@@ -2,6 +2,9 @@
 
 import json
 
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.host_keys import fingerprint
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import public_key_of
+
 from tests.histories.scenes import settle
 from tests.histories.shop import VERSIONS
 
@@ -20,6 +23,9 @@ def test_a_replacement_shows_the_change_its_successor_and_what_it_is_made_of(sho
         "ACTION   MACHINE      REASON",
         "replace  shop-work-0  image one -> two; by shop-work-1",
         "                      create, join shop-work-1; then drain, delete shop-work-0",
+        "On memory",
+        "New machines of work: SELinux, if it enforces, becomes permissive (selinux: keep declines that)",
+        f"New machines of work: root is given to the key {fingerprint(public_key_of(shop.key_file))}",
         f"Digest: {plan['digest']}",
         "Needs machinist_confirm: it replaces machines",
     ]

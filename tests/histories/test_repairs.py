@@ -13,6 +13,7 @@ from tests.histories.shop import VERSIONS
 @pytest.fixture
 def trio(shop):
     settle(shop, cp=3, work=1)
+    shop.declaration["limits"]["max_unhealthy"] = 2
     return shop
 
 
@@ -161,12 +162,14 @@ def test_a_resize_waits_for_a_new_boot_only_if_there_is_one(shop, live):
 
 
 def test_members_of_other_names_are_matched_by_their_addresses(trio):
-    for member, name in zip(trio.world.members, ("etcd1", "shop-cp-2", "shop-cp-1"), strict=True):
+    for member, name in zip(
+        sorted(trio.world.members, key=lambda m: m.name), ("etcd1", "shop-cp-2", "shop-cp-1"), strict=True
+    ):
         member.name = name
     assert trio.call("cluster_plan")["summary"][0].startswith("shop is as declared")
     trio.pool("cp")["count"] = 2
     trio.rerun(trio.provision)
-    assert [member.name for member in trio.world.members] == ["etcd1", "shop-cp-2"]
+    assert sorted(member.name for member in trio.world.members) == ["etcd1", "shop-cp-2"]
 
 
 @pytest.mark.parametrize("edit", [{"cpus": 3}, {"labels": {"a": "b"}}])

@@ -26,11 +26,15 @@ class Disk:
     kubelet: str = ""
     api_server: str = ""
     authority: str = "ours"
+    proxy_login: bool = False
 
 
 @dataclass(eq=False)
 class Computer:
-    """hung: until it is restarted. broken: for good. mute: only its kubelet has died, until it is restarted."""
+    """hung: until it is restarted. broken: for good. mute: only its kubelet has died, until it is restarted.
+
+    partitioned: its kubelet cannot reach the API, and no restart helps.
+    """
 
     name: str
     address: str
@@ -44,6 +48,8 @@ class Computer:
     hung: bool = False
     broken: bool = False
     mute: bool = False
+    partitioned: bool = False
+    ephemeral: bool = False
     terminal: bool = False
     evacuating: bool = False
     rejects_us: bool = False
@@ -104,6 +110,9 @@ class World:
         self.denies_power = False
         self.resizes_live = False
         self.lease_holder = None
+        self.volumes = {}  # The claim, with the computer that has its data.
+        self.given_up = set()
+        self.gives_up_all = False
         self.numbers = itertools.count(1)
 
     def number(self):
@@ -180,6 +189,12 @@ class World:
     def _judge(self, line, what, machine, on):
         if on and on.stranger:
             self.harm.append(f"a stranger's machine was touched: {line}")
+        if what in ("delete", "reset") or (what in ("power", "evacuate") and on.ephemeral and on.on):
+            lost = {claim for claim, holder in self.volumes.items() if holder is on} - self.given_up
+            if lost and not (self.gives_up_all or self.tearing_down):
+                self.harm.append(f"{sorted(lost)} was destroyed unconfirmed: {line}")
+        if what == "create" and not on and any(holder.name == machine for holder in self.volumes.values()):
+            self.harm.append(f"a volume is pinned to the name of the new machine: {line}")
         if SCHEDULER.process.lost_lease and what != "lease":
             self.harm.append(f"a run that had lost its Lease wrote: {line}")
         if self.audit and not self.audit(what, machine, on):

@@ -78,7 +78,7 @@ def test_it_leaves_its_host_at_the_deadline_and_is_uncordoned_when_back(worker, 
     with contextlib.suppress(MachinistError):
         client.create("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "default"}})
     if module == "machine_evacuate":
-        # Nothing ends this pod, so only the deadline lets the machine go.
+        # It has no controller and `drain` has no force, so it is not evicted, and the machine goes at the deadline.
         spec = {"nodeName": worker.name, "containers": [{"name": "a", "image": "a"}]}
         client.create(PODS, {"metadata": {"name": worker.name}, "spec": spec})
     worker.lab.request_evacuation(worker.name)
@@ -89,3 +89,5 @@ def test_it_leaves_its_host_at_the_deadline_and_is_uncordoned_when_back(worker, 
     assert not worker.node()["spec"].get("unschedulable")
     assert ("FailedDrain" in worker.world.events("work-0")) == (module == "machine_evacuate")
     assert not succeed(module, cluster=worker.cluster)["changed"]
+    if module == "machine_evacuate":
+        assert "deletionTimestamp" not in client.get(f"{PODS}/{worker.name}")["metadata"]

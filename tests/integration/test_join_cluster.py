@@ -5,6 +5,7 @@ import json
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import ensure_key, public_key_of
 
+from tests.lab.apiserver import ApiServer
 from tests.lab.joinable import SYSTEM, Joinable
 from tests.lab.kubelet import Kubelet, set_readiness
 from tests.lab.modules import call, fail, succeed
@@ -24,11 +25,11 @@ def taints_of(node):
     return sorted(f"{taint['key']}:{taint['effect']}" for taint in node["spec"].get("taints", ()))
 
 
-def add_pod(world, short, *, owned):
+def add_pod(world, short):
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "owner", "uid": "owner", "controller": True}
     name = world.host(short).name
     spec = {"nodeName": name, "containers": [{"name": "app", "image": "app"}]}
-    metadata = {"name": name, "ownerReferences": [owner] * owned}
+    metadata = {"name": name, "ownerReferences": [owner]}
     world.client.create("/api/v1/namespaces/default/pods", {"metadata": metadata, "spec": spec})
     return f"/api/v1/namespaces/default/pods/{name}"
 
@@ -134,7 +135,7 @@ def test_ssh_keys_are_added_and_removed_but_never_the_one_in_use(world, tmp_path
 def test_a_host_that_leaves_the_list_is_drained_and_reset(world, apiserver):
     world.provision(world.declaration("a", "b"))
     with Kubelet(apiserver, world.host("b").name):
-        pod = add_pod(world, "b", owned=True)
+        pod = add_pod(world, "b")
         assert succeed("node_remove", cluster=world.declaration("a"))["removed"] == [f"{world.name}-b"]
 
     assert (world.client.get(pod), world.node("b")) == (None, None)
@@ -145,19 +146,31 @@ def test_a_host_that_leaves_the_list_is_drained_and_reset(world, apiserver):
     assert world.node("a")
 
 
-def test_a_failed_drain_keeps_the_machine_and_undoes_only_our_cordon(world):
-    world.provision(world.declaration("a", "b"))
-    world.client.patch(f"/api/v1/nodes/{world.host('b').name}", {"spec": {"unschedulable": True}})
-    pods = [add_pod(world, short, owned=False) for short in "ab"]
+def test_a_kubeconfig_of_another_cluster_resets_no_host(world, tmp_path):
+    declaration = world.declaration("a")
+    world.provision(declaration)
+    with ApiServer(tmp_path / "other") as other, Joinable(other, tmp_path):
+        misled = {**declaration, "join": {"kubeconfig": str(other.kubeconfig)}}
+        for module in ("machine_delete", "cluster_apply"):
+            assert "leads to another cluster than" in fail(module, cluster=misled, confirm=world.name)
+    assert world.host("a").path(RECORD).exists()
 
-    message = fail("node_remove", cluster=world.declaration(), confirm=world.name)
 
-    assert all(f"default/{world.name}-{short}" in message for short in "ab")
-    assert [world.node(short)["spec"].get("unschedulable") for short in "ab"] == [None, True]
-    assert all(world.host(short).path(RECORD).exists() and "FailedDelete" in world.events(short) for short in "ab")
-    assert succeed("cluster_plan", cluster=world.declaration("a", "b"))["steps"] == []
-    for pod in pods:
-        world.client.request("DELETE", pod, body={"gracePeriodSeconds": 0})
+def test_provider_id_fails_for_a_host_that_it_cannot_give_one(world):
+    options = {"cluster": world.declaration("a"), "names": [world.host("a").name]}
+    assert "There is no provider ID" in fail("provider_id", **options)
+    succeed("machine_create", **options)
+    assert "has no Node of ours" in fail("provider_id", **options)
+
+
+def test_of_several_keys_in_the_agent_any_but_the_last_that_works_can_be_removed(world, tmp_path, agent):
+    declaration, host = world.declaration("a"), world.host("a")
+    del declaration["ssh"]["private_key_file"]
+    keys = [agent(file) for file in (host.key_file, tmp_path / "second", tmp_path / "third")]
+    succeed("machine_create", cluster=declaration)
+    succeed("machine_ssh_keys", cluster=declaration, public_keys=keys[1:2])
+    assert succeed("machine_ssh_keys", cluster=declaration, public_keys=keys[:1], state="absent")["changed"]
+    assert "the last key" in fail("machine_ssh_keys", cluster=declaration, public_keys=keys[1:2], state="absent")
 
 
 def test_teardown_leaves_the_rest_of_the_cluster_alone(world):

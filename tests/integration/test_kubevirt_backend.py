@@ -7,6 +7,7 @@ import subprocess
 import threading
 
 import pytest
+import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.base import Context, NewMachine
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt.backend import KubeVirtBackend
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
@@ -345,17 +346,21 @@ def test_outage_and_refusal_are_never_absence(lab):
             Shop(lab, {"kubeconfig": str(kubeconfig)}).backend.machines()
 
 
-def test_default_kubeconfig_is_never_the_workload_clusters(lab, monkeypatch, tmp_path):
+def test_the_hosting_cluster_is_the_one_that_was_named_or_that_of_our_pod(lab, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBECONFIG", str(lab.kubeconfig))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    with pytest.raises(InvalidInput, match="KUBECONFIG is not read"):
-        Shop(lab, {"kubeconfig": ""}).now()
     (tmp_path / ".kube").mkdir()
     (tmp_path / ".kube/config").write_text(lab.kubeconfig.read_text())
-    assert Shop(lab, {"kubeconfig": ""}).now() is None
+    with pytest.raises(InvalidInput, match=r"kubevirt\.kubeconfig: is required"):
+        Shop(lab, {"kubeconfig": ""}).now()
+    several = yaml.safe_load(lab.kubeconfig.read_text())
+    several["contexts"].append({**several["contexts"][0], "name": "staging"})
+    with pytest.raises(InvalidInput, match=r"has 2 contexts\. Set kubevirt\.context to one of"):
+        Shop(lab, {"kubeconfig": several}).now()
+    named = Shop(lab, {"kubeconfig": several, "context": "staging"})
+    assert named.backend.where() == f"{several['clusters'][0]['cluster']['server']}, namespace {lab.namespace}"
 
-    (tmp_path / ".kube/config").unlink()
     (tmp_path / "token").write_text(lab.front.token)
     (tmp_path / "ca.crt").write_text(lab.apiserver.ca_pem)
     monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)

@@ -1,6 +1,7 @@
 """Our own cluster on a host behind a jump host. The API server, sshd and kubectl are real; kubeadm is a stand-in."""
 
 import base64
+import contextlib
 import json
 import subprocess
 import tempfile
@@ -9,7 +10,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._commands import cluster_kubeconfig as kubeconfig
+from ansible_collections.machinist.k8s.plugins.module_utils._host import api_servers
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import openssh
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
 from ansible_collections.machinist.k8s.plugins.module_utils._observe import api as access
 
 from tests.lab import binaries
@@ -99,22 +102,44 @@ def test_the_kubeconfig_works_through_ssh_and_is_written_once(own):
     assert not succeed("cluster_plan", cluster=own.cluster)["tasks"]["kubeconfig"]
 
 
-def test_the_kubeconfig_of_another_cluster_is_never_overwritten(own, tmp_path):
-    other = tmp_path / "config"
-    text = json.dumps({"kind": "Config", "clusters": [{"cluster": {"certificate-authority-data": "b3RoZXI="}}]})
-    other.write_text(text)
-    assert "another cluster" in fail("cluster_kubeconfig", cluster=own.cluster, path=str(other))
-    assert "another cluster" in fail("cluster_plan", cluster={**own.cluster, "kubeconfig": str(other)})
-    assert other.read_text() == text
+def test_kubectl_shows_no_key_and_keeps_our_entries_apart_from_the_users(own, tmp_path):
+    file, name = tmp_path / "config", own.world.name
+
+    def kubectl(*words):
+        return subprocess.check_output([binaries.path("kubectl"), f"--kubeconfig={file}", "config", *words], text=True)
+
+    for words in (["set-cluster", name, "--server=https://a"], ["set-context", "own"], ["use-context", "own"]):
+        kubectl(*words)
+    result = succeed("cluster_kubeconfig", cluster=own.cluster, path=str(file))
+    assert f"That of {name} is kubernetes-admin@{name}" in result["warnings"][0]
+    assert "PRIVATE KEY" not in kubectl("view")
+    kubectl("rename-context", f"kubernetes-admin@{name}", "shop")
+    assert not succeed("cluster_kubeconfig", cluster=own.cluster, path=str(file))["changed"]
+    assert (kubectl("current-context"), kubectl("get-clusters").count(name)) == ("own\n", 2)
 
 
-def test_the_kubeconfig_goes_to_a_secret(own, apiserver):
+def test_the_api_servers_that_are_ready_are_told_from_those_that_are_not(own, apiserver, monkeypatch):
+    monkeypatch.setattr(api_servers, "API_PORT", apiserver.port)
+    files = ("ca.crt", "apiserver-kubelet-client.crt", "apiserver-kubelet-client.key")
+    for name, text in zip(files, (apiserver.ca_pem, *apiserver.certificate_for("client", ())), strict=True):
+        own.host.write(f"/etc/kubernetes/pki/{name}", text)
+    with contextlib.closing(SshDialer()) as dialer:
+        shell = dialer.connect(own.host.login())
+        assert api_servers.ready_api_servers(shell, ["127.0.0.1", "127.0.0.2"]) == {"127.0.0.1"}
+    own.host.run("rm -r /etc/kubernetes/pki")
+
+
+def test_the_kubeconfig_goes_to_a_secret(own, apiserver, monkeypatch):
     secret = {"name": own.world.name, "kubeconfig": str(apiserver.kubeconfig)}
     assert succeed("cluster_kubeconfig", cluster=own.cluster, secret=secret)["changed"]
     assert not succeed("cluster_kubeconfig", cluster=own.cluster, secret=secret)["changed"]
     stored = apiserver.client.get(f"/api/v1/namespaces/default/secrets/{own.world.name}")["data"]["value"]
     assert yaml.safe_load(base64.b64decode(stored))["clusters"][0]["cluster"]["server"] == apiserver.url
-    assert succeed("cluster_kubeconfig", cluster=own.cluster, secret=secret)["path"] is None
+    result = succeed("cluster_kubeconfig", cluster=own.cluster, secret=secret)
+    assert (result["path"], result["secret"]["server"]) == (None, apiserver.url)
+    monkeypatch.setenv("KUBECONFIG", str(apiserver.kubeconfig))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    assert "secret.kubeconfig: is required" in fail("cluster_kubeconfig", cluster=own.cluster, secret={"name": "a"})
     apiserver.client.delete(f"/api/v1/namespaces/default/secrets/{own.world.name}")
 
 

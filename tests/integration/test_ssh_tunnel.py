@@ -25,8 +25,8 @@ def host(tmp_path, monkeypatch):
 def kubectl_through(apiserver, login, folder):
     (port,) = free_ports(1)
     certificate, key = apiserver.certificate_for("tunnelled")
-    user = openssh.tunnel_user(login, port, certificate, key, remote_port=apiserver.port)
-    assert key.splitlines()[1] not in json.dumps(user["exec"]["args"])
+    (folder / "key").write_text(openssh.tunnel_credential(certificate, key))
+    user = openssh.tunnel_user(login, port, folder / "key", remote_port=apiserver.port)
     file = folder / "kubeconfig"
     file.write_text(json.dumps(apiserver.kubeconfig_with(user, server=f"https://127.0.0.1:{port}")))
     command = [binaries.path("kubectl"), f"--kubeconfig={file}", "get", "--raw=/api/v1/namespaces/default"]

@@ -13,7 +13,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import R
 
 from tests.lab.repository import CNI_PLUGINS, program
 
-TOOLS = "awk bash cat chmod chown cp cut env grep id install ln mkdir mktemp mv rm rmdir sed sha256sum stat touch"
+TOOLS = "awk bash cat chmod chown cp cut env flock grep id install ln mkdir mktemp mv rm rmdir sed sha256sum stat touch"
 
 _ENTER = """
 mount --bind /usr "$1/host" && mount -o remount,bind,ro "$1/host" && mount --bind /dev/null "$1/dev/null" &&
@@ -39,8 +39,9 @@ STAND_INS = {
         for name; do [ ! -d "/packages/$name" ] || cp -r "/packages/$name/." /; done""",
     "update-ca-trust": "cat /etc/pki/ca-trust/source/anchors/* > /state/bundle 2> /dev/null; true",
     "swapoff": "echo Filename > /proc/swaps",
+    "swapon": "",
     "modprobe": "mkdir -p /sys/module/$1",
-    "sysctl": 'cp "$3" /state/sysctl',
+    "sysctl": '[ "$2" != -p ] || cp "$3" /state/sysctl',
     "getenforce": "[ -e /state/permissive ] && echo Permissive || echo Enforcing",
     "setenforce": ": > /state/permissive",
     "firewall-cmd": """
@@ -48,6 +49,7 @@ STAND_INS = {
         for word; do case $word in
           --permanent) file=/state/firewall-permanent ;;
           --add-*) printf '%s ' "${word#*=}" >> $file ;;
+          --remove-*) sed -i "s|${word#*=} ||" $file ;;
           --list-*) cat $file 2> /dev/null ;;
         esac; done; true""",
     "curl": "false",

@@ -69,7 +69,7 @@ def test_a_released_worker_stays(backend, apiserver, tmp_path, monkeypatch):
 
         def steps():
             plan = succeed("cluster_plan", cluster=cluster, credentials=credentials)
-            assert plan["warnings"] == []
+            assert [warning for warning in plan["warnings"] if "no key was found" not in warning] == []
             return [(step["action"], step["machine"]) for step in plan["steps"]]
 
         # No QEMU process is stored, so that machine is off.

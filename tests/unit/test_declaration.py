@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -20,6 +21,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._observe.inputs impo
 from tests.lab.modules import fail, succeed
 
 GONE = object()
+EXAMPLES = Path(__file__).parents[2] / "examples"
 BASE = {
     "name": "shop",
     "kubernetes_version": "1.34.3",
@@ -293,7 +295,7 @@ def test_each_rule_names_its_field(field, changes):
         {WORK + "bootstrap": "none", "hooks.host": HOOK, "proxy.http": "http://proxy.example"},
         {WORK + "bootstrap": "scripts", "scripts.file": "setup.yml", "kubeadm.cluster_configuration.a": 1},
         {**JOIN, "pools": [], "scripts.file": "setup.yml"},
-        {"kubevirt.namespace": "of-a-dropped-pool"},
+        {"kubevirt.namespace": "of-a-dropped-pool", "backend": "qemu"},
         {CP + "cpus": 1, "kubeadm.ignore_preflight_errors": "NumCPU"},
         {WORK + "cloud_init": nested(fields.MAX_NESTING)},
         {**HOSTS, WORK + "hosts": [f"host{number}" for number in range(4999)]},
@@ -440,3 +442,22 @@ def test_every_field_keeps_special_characters_or_is_refused_by_name(place, text)
             )
         else:
             assert any(found.endswith(text) for found in texts_in(cluster)), path
+
+
+def test_another_backends_settings_do_not_plan_local_machines():
+    assert "is required beside the settings under kubevirt" in str(refusal(declared({"kubevirt.namespace": "shop"})))
+
+
+def test_the_plan_names_its_backend_and_says_when_guests_have_no_internet(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    for internet, policies in ((False, "refuse"), (True, "enforce")):
+        plan = succeed("cluster_plan", cluster=declared({"qemu.internet": internet}))
+        assert "On qemu: virtual machines on this controller" in plan["summary"]
+        assert ("they have no internet" in str(plan["summary"])) != internet
+        assert [op["arguments"]["policies"] for op in plan["operations"] if "policies" in op["arguments"]] == [policies]
+
+
+def test_no_example_writes_a_kubeconfig_that_git_would_take():
+    written = re.findall(r"kubeconfig: (\S+)", "".join(file.read_text() for file in EXAMPLES.glob("*.yml")))
+    assert written
+    assert [name for name in written if not name.endswith(".kubeconfig")] == []

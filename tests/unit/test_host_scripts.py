@@ -8,11 +8,18 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
-from ansible_collections.machinist.k8s.plugins.module_utils._host import packages, runtime, staging, system, trust
+from ansible_collections.machinist.k8s.plugins.module_utils._host import (
+    packages,
+    reset,
+    runtime,
+    staging,
+    system,
+    trust,
+)
 from ansible_collections.machinist.k8s.plugins.module_utils._image.archives import File, write_tree
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Kubeadm, Packages, Proxy, Registry
-from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec
+from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec, PoolSpec, Role
 from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
 
 from tests.lab.fake_root import FakeRoot
@@ -53,9 +60,13 @@ def configure(cluster=PLAIN):
     return runtime.runtime_script(cluster, CREDENTIALS, NEW)
 
 
+def prepare(cluster=PLAIN, **pool):
+    return system.host_script(cluster, PoolSpec(name="work", **pool), cluster.network.pod_cidr)
+
+
 def all_scripts(cluster):
     first = trust.trust_script(cluster, CREDENTIALS, trust.load_certificates(cluster), trust.no_proxy(cluster, ()))
-    return [first, system.host_script(cluster), install(), configure(cluster)]
+    return [first, prepare(cluster), install(), configure(cluster)]
 
 
 def test_a_bare_host_is_prepared_once_and_company_settings_can_be_taken_back(host):
@@ -70,7 +81,7 @@ def test_a_bare_host_is_prepared_once_and_company_settings_can_be_taken_back(hos
     assert {"swapoff -a", "setenforce 0", "modprobe br_netfilter", "systemctl -q enable kubelet.service"} < set(calls)
     assert host.read("/etc/selinux/config") == "SELINUX=permissive\n"
     assert host.read("/state/firewall") == host.read("/state/firewall-permanent")
-    assert {"6443/tcp", "10.244.0.0/16"} < set(host.read("/state/firewall").split())
+    assert host.read("/state/firewall").split() == [*system.PORTS, "10.244.0.0/16"]
     assert host.read("/state/bundle") == COMPANY.trusted_cas[0]
     secret = {
         path: mode for path, (text, mode) in host.files("/etc", "/var").items() if "robot" in text or "%40" in text
@@ -112,9 +123,59 @@ def test_being_killed_again_and_again_ends_in_the_same_machine(host, tmp_path, s
     assert killed.files("/etc", "/state", "/opt") == host.files("/etc", "/state", "/opt")
 
 
+def test_a_control_plane_alone_opens_etcds_ports_and_selinux_can_be_kept(host):
+    assert "2379-2380/tcp" not in system.PORTS
+    assert "setenforce 0" not in host.apply(prepare(role=Role.CONTROL_PLANE, selinux="keep"))
+    assert {"6443/tcp", "2379-2380/tcp"} < set(host.read("/state/firewall").split())
+    assert host.read("/etc/selinux/config") == "SELINUX=enforcing\n"
+
+
+@pytest.fixture
+def claimed(host):
+    host.install("containerd.io", "iptables", "iproute", "conntrack-tools")
+    host.write("/proc/sys/net/ipv4/ip_forward", "0\n")
+    host.write("/etc/containerd/certs.d/docker.io/hosts.toml", "# mine\n")
+    for scope in ("", "-permanent"):
+        host.write(f"/state/firewall{scope}", "22/tcp 10250/tcp ")
+    for name, text in (("machine.json", "uid"), ("format", "1"), ("found/folders", "")):
+        host.write(f"/var/lib/machinist/{name}", text)
+    return host
+
+
+def test_a_reset_takes_back_every_setting_and_secret_and_no_other(claimed):
+    before = claimed.files("/etc", "/var")
+    claimed.apply(*all_scripts(COMPANY), configure(replace(COMPANY, registries={"docker.io": Registry(username="x")})))
+    calls = claimed.apply(reset.reset_script("uid"))
+    assert claimed.files("/etc", "/var") == {path: facts for path, facts in before.items() if "/machinist/" not in path}
+    assert [claimed.read(f"/state/firewall{scope}") for scope in ("", "-permanent")] == ["22/tcp 10250/tcp "] * 2
+    assert claimed.read("/state/bundle") == ""
+    assert {
+        "setenforce 1",
+        "swapon /dev/b",
+        "systemctl -q unmask swap.target",
+        "sysctl -q -e -w net.ipv4.ip_forward=0",
+        "systemctl -q disable kubelet.service",
+        "systemctl stop containerd.service",
+    } < set(calls)
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_configuration_that_was_edited_since_or_never_noted_loses_only_our_logins(claimed, released):
+    if released:
+        shutil.rmtree(claimed.path("/var/lib/machinist/found"))
+    claimed.apply(*all_scripts(COMPANY))
+    claimed.write(CONFIG, "# edited\n" * (not released) + claimed.read(CONFIG))
+    if released:
+        claimed.path("/var/lib/machinist/changes").unlink()
+    claimed.apply(reset.reset_script("uid"))
+    assert ("# edited" in claimed.read(CONFIG)) != released
+    left = repr(claimed.files("/etc"))
+    assert [word for word in ("robot", "proxy", "CERTIFICATE", "machinist") if word in left] == []
+
+
 def test_swap_stays_when_the_kubelet_allows_it(host):
     cluster = replace(PLAIN, kubeadm=Kubeadm(kubelet_configuration={"failSwapOn": False}))
-    assert "swapoff -a" not in host.apply(system.host_script(cluster))
+    assert "swapoff -a" not in host.apply(prepare(cluster))
     assert "#" not in host.read("/etc/fstab")
 
 

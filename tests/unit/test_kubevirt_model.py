@@ -60,7 +60,8 @@ def guest_template(**guest):
         ({"kubevirt": {"template": {"domain": {}}}}, "template.domain: is not a known key"),
         ({"kubevirt": guest_template(volumes=[{"name": "b", "cloudInitConfigDrive": {}}])}, "cloud-init volume"),
         ({"kubevirt": guest_template(volumes=[{"name": "root", "persistentVolumeClaim": {}}])}, "from one disk"),
-        ({**NODE, "kubevirt": {"networks": "a"}}, "loses etcd"),
+        ({**NODE, "kubevirt": {"networks": "a", "ephemeral": True}}, "loses etcd"),
+        ({"disk": "20GiB", "kubevirt": {"ephemeral": True}}, "needs a container image, and no disk"),
         ({**NODE, "disk": "20GiB"}, "new pod address"),
         ({**NODE, "kubevirt": {**SAFE, "pod_network": "masquerade"}}, "10.0.2.2"),
         ({**NODE, "kubevirt": {**SAFE, "pod_network": "none", "networks": "a"}}, "one Service cannot"),
@@ -69,6 +70,21 @@ def guest_template(**guest):
 def test_refusals(pool, message):
     with pytest.raises(InvalidInput, match=re.escape(message)):
         parse(**pool)
+
+
+@pytest.mark.parametrize(
+    ("pool", "persistent"),
+    [
+        ({"bootstrap": "ssh"}, True),
+        ({"bootstrap": "cloud_init"}, True),
+        ({"bootstrap": "ssh", "kubevirt": {"ephemeral": True}}, False),
+        ({"bootstrap": "none"}, False),
+    ],
+)
+def test_a_node_has_a_persistent_disk_unless_it_asks_for_none(pool, persistent):
+    pools = parse({"name": "cp", "image": "node", **NODE, "kubevirt": SAFE}, **pool).pools
+    vm = manifest.virtual_machine(MachineSpec("shop-a-0", pools[0]), Marks("shop", "a"), "x")
+    assert layout.is_persistent(layout.guest_of(vm)) == persistent
 
 
 def test_rules_across_pools():

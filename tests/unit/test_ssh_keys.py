@@ -36,6 +36,16 @@ def test_given_keys_win_over_the_default_ones(key, tmp_path):
     assert keys.public_keys(Ssh(), Credentials(ssh_private_key=key.read_text())) == [keys.public_key_of(key)]
 
 
+def test_one_key_of_the_agent_gets_root_and_with_several_the_user_says_which(key, tmp_path, agent):
+    first = agent(key)
+    assert keys.keys_to_admit(Ssh(), Credentials()) == [first]
+    (tmp_path / "second.pub").write_text(f"{agent(tmp_path / 'second')} a comment\n")
+    with pytest.raises(InvalidInput, match="there are 2 keys to choose from"):
+        keys.keys_to_admit(Ssh(), Credentials())
+    named = Ssh(private_key_file=str(tmp_path / "second.pub"))
+    assert keys.keys_to_admit(named, Credentials()) == [keys.public_key_of(tmp_path / "second")]
+
+
 def test_bad_keys_name_their_field(key):
     with pytest.raises(InvalidInput, match=r"^ssh\.private_key_file: .*No such file"):
         keys.public_keys(Ssh(private_key_file=f"{key}.missing"), Credentials())

@@ -34,6 +34,7 @@ CREDENTIALS = Credentials(
     proxy_login=repository.PROXY_LOGIN, registry_passwords={"mirror.test": repository.REGISTRY_PASSWORD}
 )
 SECONDS = 600
+POOL = PoolSpec(name="work")
 
 
 class Guest:
@@ -50,7 +51,7 @@ class Guest:
 
     def prepare(self, cluster, version, source="auto"):
         self.run(trust_of(cluster))
-        self.run(system.host_script(cluster))
+        self.run(system.host_script(cluster, POOL, None))
         self.run(packages.packages_script(cluster.packages, kubeadm=version, kubelet=version, source=source))
         self.run(runtime.runtime_script(cluster, CREDENTIALS, version))
 
@@ -163,7 +164,7 @@ def test_swap_goes_and_forwarding_comes(guest):
         "fallocate -l 16M /swap; chmod 600 /swap; mkswap -q /swap; swapon /swap;"
         "echo '/swap none swap sw 0 0' >> /etc/fstab; sysctl net.ipv4.ip_forward=0; modprobe -r br_netfilter"
     )
-    guest.run(system.host_script(PLAIN))
+    guest.run(system.host_script(PLAIN, POOL, None))
     assert guest.run("swapon -a; swapon --show") == ""
     assert guest.run("sysctl -n net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables").split() == ["1", "1"]
 
@@ -243,7 +244,7 @@ def test_files_come_from_the_controller_once(guest, tmp_path):
 
 def test_a_setup_script_runs_as_the_ssh_user_and_leaves_no_token(guest):
     item = SetupItem(index=0, startup='false\necho "$(id -un) $PWD $HOME $(sudo id -un) ${#TOKEN}"')
-    spec, token = MachineSpec("a", PoolSpec(name="work")), "abcdef.0123456789abcdef"
+    spec, token = MachineSpec("a", POOL), "abcdef.0123456789abcdef"
     script = setup_script("startup", item, cluster=PLAIN, spec=spec, address="a", token=token)
     guest.run(replace(script, job=Job("1")))
     assert guest.run("cat /var/lib/machinist/logs/startup") == "debian /home/debian /home/debian root 23"

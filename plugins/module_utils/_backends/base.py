@@ -67,6 +67,18 @@ class Backend(ABC, Generic[S]):
         """Names the place that one listing covers, such as a namespace. Stored on Nodes, so it holds no secret."""
         return ""
 
+    def where(self) -> str:
+        """The server and project, or the like, for a person who reads a plan. It is asked after `machines`."""
+        return self.location(self.settings)
+
+    def has_internet(self, pool: PoolSpec) -> bool:
+        """False where its machines are known to reach nothing but each other."""
+        return True
+
+    def caveat(self, pool: PoolSpec) -> str:
+        """What a plan must say of this pool's new machines, in a few words."""
+        return ""
+
     @classmethod
     def normalize_provider_id(cls, provider_id: str) -> str:
         """Two provider IDs name the same machine if this makes them equal. It may be given another backend's."""

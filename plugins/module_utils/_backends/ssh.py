@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._errors import Denied, InvalidInput, Refused, Unreachable
-from .._host.reset import reset_script
+from .._host.reset import NOTE_FOUND, reset_script
 from .._host.script import STATE, Script
 from .._host.shell import Login, Shell, output_of
 from .._model.machine import CLUSTER_LABEL, Address, Machine, Marks, Power, State
@@ -33,10 +33,14 @@ for sign in /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf 
     /var/snap/microk8s/current; do
   if [ -e "$sign" ]; then echo "$sign"; exit; fi
 done
+for sign in /var/lib/etcd/* /var/lib/etcd/.[!.]*; do
+  if [ -e "$sign" ] && [ "${sign##*/}" != lost+found ]; then echo "$sign"; exit; fi
+done
 """
 # A link cannot replace a file, so of two runs that claim at once only one wins.
 _CLAIM = """
-install -d -m 700 "${RECORD%/*}"
+install -d -m 700 "$STATE"
+[ -z "$MAKES_NODE" ] || [ -e "$RECORD" ] || note_found
 printf '%s\\n' "$CONTENT" > "$RECORD.$$"
 sync "$RECORD.$$"
 ln "$RECORD.$$" "$RECORD" 2>/dev/null || true
@@ -94,9 +98,10 @@ class SshBackend(Backend[SshSettings]):
         spec = new.spec
         record = {"format": RECORD_FORMAT, "name": spec.name, "uid": str(uuid.uuid4()), "created": time.time()}
         variables = {"RECORD": RECORD, "CONTENT": json.dumps({**record, "labels": new.marks.labels()})}
+        variables |= {"STATE": STATE, "MAKES_NODE": "yes" * spec.pool.makes_nodes}
         with self._shell(spec, self.unread(spec)) as shell:
             if (found := self._read(spec, shell)) is None:
-                output_of(shell, Script("claim", _CLAIM, variables))
+                output_of(shell, Script("claim", NOTE_FOUND + _CLAIM, variables))
                 found = self._read(spec, shell)
         if found and found.marks is None:
             raise Refused(f"{spec.name} is not known to be ours: {found.reason}.")
@@ -163,11 +168,9 @@ class SshBackend(Backend[SshSettings]):
         )
         if text.startswith("/"):
             # With bootstrap: none, what runs on the host is the user's affair.
-            return (
-                replace(machine, reason=f"it is in another cluster ({text.strip()} exists)")
-                if spec.pool.makes_nodes
-                else None
-            )
+            etcd = text.startswith("/var/lib/etcd/") and text.strip() != "/var/lib/etcd/member"
+            what = "it has data that kubeadm would delete" if etcd else "it is in another cluster"
+            return replace(machine, reason=f"{what} ({text.strip()} exists)") if spec.pool.makes_nodes else None
         try:
             claim = read_fields(_Claim, load_json(text))
         except Damaged as error:

@@ -12,11 +12,14 @@ from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, TimedOut
 from .._host.probe import Probe, certificates_of, log_of, probe
 from .._host.shell import Shell
+from .._kube.client import KubeClient
+from .._kube.network_policies import unenforced
 from .._model.machine import State
 from .._model.naming import some
 from .._model.phases import Phase, Reason
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, FoundMachine, World
+from .._observe import fresh
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_names, observe
 from .._plan.tables import columns
@@ -100,7 +103,31 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
         if wrong := sorted((report for report in ordered if report.problem), key=lambda report: not report.final):
             others = f"\nAlso wrong: {some([report.name for report in wrong[1:]])}." if wrong[1:] else ""
             raise MachinistError(f"{wrong[0].name} fails the check {wrong[0].problem}{others}", details=results)
-        return ModuleResult(results=results, warnings=[warning for report in ordered for warning in report.warnings])
+        warnings = [warning for report in ordered for warning in report.warnings]
+        if problem := _unenforced_policies(session, call.params.get("timeout") or 0):
+            if session.cluster.network.policies != "ignore":
+                raise MachinistError(problem, hint="See network.policies.", details=results)
+            warnings.append(problem)
+        return ModuleResult(results=results, warnings=warnings)
+
+
+def _unenforced_policies(session: ClusterSession, timeout: int) -> str:
+    """Another pod network answers for itself."""
+    problem = ""
+
+    def enforced(client: KubeClient) -> bool | NotYet:
+        nonlocal problem
+        names, why = unenforced(client)
+        problem = f"The NetworkPolicies {some(names)} have no effect: {why}." * bool(names)
+        return NotYet(why) if names and session.cluster.network.policies != "ignore" else True
+
+    if session.api.is_open and session.declared.uses_builtin_network(fresh.facts(session)):
+        try:
+            session.api.ask("the enforcing of policies", enforced, timeout=timeout)
+        except TimedOut:
+            if not problem:
+                raise
+    return problem
 
 
 def _check(session: ClusterSession, world: World, found: FoundMachine) -> Report:

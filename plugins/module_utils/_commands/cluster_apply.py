@@ -42,8 +42,9 @@ def cluster_apply(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRe
         report = run.pursue(goal)
         plan, acts = report.plan, not call.check_mode
         changed = any(step.operations for step in report.steps) or stale_kubeconfig
+        warnings: list[str] = []
         if acts and stale_kubeconfig:
-            changed = write_declared_kubeconfig(session) or bool(report.steps)
+            changed = write_declared_kubeconfig(session, warnings) or bool(report.steps)
         run.keeps_lease = bool(report.paused) or (run.keeps_lease and approved is None)
         if report.paused:
             session.lease.leave(session.cluster.timeouts.tasks)
@@ -55,7 +56,7 @@ def cluster_apply(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRe
             "approved": (approved or [operation.id for operation in plan.operations]) if report.paused else [],
             "inventory": None,
         }
-        result = result_of(report, changed=changed, with_problems=not acts, **results)
+        result = result_of(report, changed=changed, warnings=warnings, with_problems=not acts, **results)
         require_no_problems(problems, result.results)
         if params["inventory"] and not report.paused:
             world = report.world

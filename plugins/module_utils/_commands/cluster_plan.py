@@ -7,12 +7,13 @@ from typing import Any
 from .._call import ModuleCall, ModuleResult
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, World
+from .._observe.assess import assessed
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe, observe_awake, with_leftovers
 from .._plan.converge import converge
 from .._plan.plan import Action, Plan
 from .._plan.removal import tear_down
-from .._plan.tables import as_declared, summary
+from .._plan.tables import as_declared, nothing_to_tear_down, summary
 from .cluster_kubeconfig import kubeconfig_is_current
 from .flow import Report, open_run
 from .machine_inventory import inventory_of
@@ -50,7 +51,7 @@ def cluster_plan(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRes
             world, plan = run.plan(goal, look, begins=True)
             run.keeps_lease = bool(plan.operations)
         else:
-            plan = goal(world := look(session))
+            world, plan = assessed(session, look(session), goal)
         lists_hosts = params["begin"] and params["inventory"] and (call.check_mode or not plan.steps)
         return result_of(
             Report(world, plan, plan.steps, world.machines),
@@ -66,9 +67,9 @@ def describe_plan(
 ) -> dict[str, Any]:
     lines = [*summary(plan), *(f"Refused: {line}" for line in plan.refusals)]
     lines += [f"Beyond this plan: {problem}" for problem in plan.problems]
-    settled = f"{plan.cluster.name} has nothing to tear down." if absent else as_declared(plan.cluster)
+    settled = nothing_to_tear_down(plan) if absent else [as_declared(plan.cluster)]
     return {
-        "summary": lines or [settled],
+        "summary": lines or settled,
         "orphans": list(plan.orphans),
         "problems": list(plan.problems),
         "partial": plan.partial,

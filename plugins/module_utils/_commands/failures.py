@@ -28,6 +28,8 @@ def report_failures(context: RunContext, plan: Plan, executor: Executor) -> None
             raise outcome.error
         if outcome and outcome.error and executor.failed(operation):
             failures.append({**failure_of(name or context.cluster.name, outcome.error), "outcome": str(outcome.ending)})
+            if name in context.uncordoned and "cordoned" in failures[-1]:
+                failures[-1]["cordoned"] = False
             event = "FailedDelete" if actions.get(operation.id) in _LEAVING else "FailedUpdate"
             event = "FailedHealthCheck" if operation.arguments.get("repair") else event
             if name:

@@ -1,4 +1,4 @@
-"""The way of every run: observe, plan, approve, lock, execute. It is the one gate for check mode."""
+"""The way of every run: observe, plan, assess, approve, lock, execute. It is the one gate for check mode."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from .._call import ModuleCall
 from .._errors import MachinistError, Refused
 from .._model.world import ApiState, FoundMachine, World
+from .._observe.assess import assessed
 from .._observe.session import Clients, ClusterSession
 from .._observe.world import observe, observe_awake
 from .._operations.handlers import HANDLERS
@@ -66,15 +67,15 @@ class Run:
         With `begins` this is the start of the run `run_id`, whatever became of an earlier one of that name.
         """
         session, started = self.session, time.monotonic()
-        world = look(session)
-        plan = self._checked(goal(world))
+        world, plan = assessed(session, look(session), goal)
+        self._check(plan)
         if session.check_mode or world.api is not ApiState.UP or session.lease.held:
             return world, plan
         if plan.operations or (self._params.get("run_id") and session.lease.is_ours(anew=begins)):
             quiet = session.lease.acquire(session.cluster.timeouts.lease, session.progress, anew=begins)
             if quiet <= time.monotonic() - started:  # Another run may have acted while we looked.
-                world = look(session)
-                plan = self._checked(goal(world))
+                world, plan = assessed(session, look(session), goal)
+                self._check(plan)
         return world, plan
 
     def hold_lease(self) -> None:
@@ -83,7 +84,7 @@ class Run:
             if self.session.api.is_open and not self.session.lease.held:
                 self.session.lease.acquire(self.session.cluster.timeouts.lease, self.session.progress)
 
-    def _checked(self, plan: Plan) -> Plan:
+    def _check(self, plan: Plan) -> None:
         try:
             plan.require_possible()
             # In check mode, the tasks before this one have not done their part.
@@ -95,9 +96,8 @@ class Run:
         except MachinistError as error:
             done = "Machines were started, and the rest is a plan of its own." if self.woken else "Nothing has changed."
             error.args = (f"{error} {done}",)
-            error.details |= {"digest": plan.digest, "table": table(plan.steps)}
+            error.details |= {"digest": plan.digest, "table": table(plan.steps), "summary": summary(plan)}
             raise
-        return plan
 
     def _carry_out(self, world: World, plan: Plan) -> Report:
         if self.session.check_mode:

@@ -9,6 +9,7 @@ from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_names, observe, with_leftovers
 from .._plan.plan import Action, Plan
 from .._plan.removal import delete_named, tear_down
+from .._plan.tables import nothing_to_tear_down
 from .failures import require_no_problems
 from .flow import open_run
 from .results import names_in, result_of
@@ -35,5 +36,7 @@ def machine_delete(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleR
 
         report = run.pursue(goal, look)
         result = result_of(report, deleted=names_in(report, Action.REMOVE), orphans=list(report.plan.orphans))
+        if names is None and not (report.plan.steps or report.plan.problems):
+            result.results["summary"] = nothing_to_tear_down(report.plan)
         require_no_problems([] if call.check_mode else report.plan.problems, result.results)
         return result

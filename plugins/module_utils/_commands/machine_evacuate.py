@@ -8,6 +8,7 @@ from .._observe.session import REAL_CLIENTS, Clients
 from .._observe.world import check_names, observe_awake
 from .._plan.evacuation import evacuate
 from .._plan.plan import Action, Plan
+from .failures import require_no_problems
 from .flow import open_run
 from .results import names_in, result_of
 
@@ -20,4 +21,6 @@ def machine_evacuate(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Modul
             return evacuate(run.session.declared, world, call.params["names"])
 
         report = run.pursue(goal, observe_awake)
-        return result_of(report, evacuated=names_in(report, Action.EVACUATE))
+        result = result_of(report, with_problems=call.check_mode, evacuated=names_in(report, Action.EVACUATE))
+        require_no_problems([] if call.check_mode else report.plan.problems, result.results)
+        return result

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._call import ModuleCall, ModuleResult
 from .._errors import InvalidInput, MachinistError
 from .._host.authorized_keys import change_keys, read_keys
+from .._host.shell import Shell
 from .._host.ssh.keys import parse_public_key, public_key_of, public_keys
 from .._model.spec import MachineSpec
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
@@ -28,45 +30,53 @@ def machine_ssh_keys(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Modul
         world = observe(session)
         check_names(session, names, world)
         machines = {name: found for name, found in sorted(world.machines.items()) if names is None or name in names}
-        if not present:
-            for spec in {(found.spec.pool.name, found.spec.ssh): found.spec for found in machines.values()}.values():
-                _refuse_lockout(session, spec, set(lines))
+        leaving = set() if present else set(lines)
+        specs = {(found.spec.pool.name, found.spec.ssh): found.spec for found in machines.values()}
+        at_hand = {key: _keys_at_hand(session, spec) for key, spec in specs.items()}
+        for (pool, _), keys in at_hand.items():
+            _refuse_lockout(f"pool {pool}", keys, leaving)
         changes: dict[str, list[str]] = {}
+        accepted: dict[str, set[str]] = {}
 
-        def apply(name: str) -> None:
-            with contextlib.closing(session.logins.connect(machines[name], world.nodes.get(name))) as shell:
-                authorized = read_keys(shell)
-                due = [key for key in lines if (key.split()[1] in authorized) != present]
-                if due and not call.check_mode:
-                    run.hold_lease()
-                    session.begin(name, f"{'adding' if present else 'removing'} {len(due)} keys")
-                    change_keys(
-                        shell,
-                        add=[lines[key] for key in due if present],
-                        remove=[key.split()[1] for key in due if not present],
-                    )
-            if due:
+        def read(name: str, shell: Shell) -> None:
+            authorized, spec = read_keys(shell), machines[name].spec
+            accepted[name] = {key for key in at_hand[spec.pool.name, spec.ssh] if key.split()[1] in authorized}
+            if due := [key for key in lines if (key.split()[1] in authorized) != present]:
                 changes[name] = due
 
-        def attempt(name: str) -> dict[str, Any] | None:
-            try:
-                apply(name)
-            except MachinistError as error:
-                return {"phase": "ssh_keys", **failure_of(name, error)}
-            return None
+        def write(name: str, shell: Shell) -> None:
+            run.hold_lease()
+            session.begin(name, f"{'adding' if present else 'removing'} {len(changes[name])} keys")
+            add = [lines[key] for key in changes[name] if present]
+            change_keys(shell, add=add, remove=[key.split()[1] for key in changes[name] if not present])
 
-        if failures := list(filter(None, side_by_side(attempt, machines, limit=session.cluster.limits.parallel))):
+        def on_each(names: Iterable[str], work: Callable[[str, Shell], None]) -> list[dict[str, Any]]:
+            def attempt(name: str) -> dict[str, Any] | None:
+                try:
+                    with contextlib.closing(session.logins.connect(machines[name], world.nodes.get(name))) as shell:
+                        work(name, shell)
+                except MachinistError as error:
+                    return {"phase": "ssh_keys", **failure_of(name, error)}
+                return None
+
+            return list(filter(None, side_by_side(attempt, list(names), limit=session.cluster.limits.parallel)))
+
+        failures = on_each(machines, read)
+        for name in sorted(accepted):
+            _refuse_lockout(name, accepted[name], leaving)
+        if failures := failures + on_each(() if call.check_mode else sorted(changes), write):
             raise error_of(failures)
         diff = {"before": {}, "after": changes} if present else {"before": changes, "after": {}}
         return ModuleResult(bool(changes), {"changed_machines": sorted(changes)}, diff if changes else None)
 
 
-def _refuse_lockout(session: ClusterSession, spec: MachineSpec, leaving: set[str]) -> None:
-    """With several keys at hand we cannot tell which one a machine accepts, so none of them may go."""
-    ours = set(public_keys(spec.ssh, session.credentials))
-    if session.logins.own_key.exists() and session.fleet.backend(spec.pool).local:
-        given = spec.ssh.private_key_file or session.credentials.ssh_private_key
-        ours = ours if given else {public_key_of(session.logins.own_key)}
-    if ours & leaving:
+def _keys_at_hand(session: ClusterSession, spec: MachineSpec) -> set[str]:
+    if session.logins.uses_own_key(spec.pool) and session.logins.own_key.exists():
+        return {public_key_of(session.logins.own_key)}
+    return set(public_keys(spec.ssh, session.credentials))
+
+
+def _refuse_lockout(where: str, ours: set[str], leaving: set[str]) -> None:
+    if ours and ours <= leaving:
         hint = "Add a new key, name it in ssh.private_key_file, then remove this one."
-        raise InvalidInput("public_keys", f"holds a key that we log in to pool {spec.pool.name} with.", hint=hint)
+        raise InvalidInput("public_keys", f"holds the last key that we can log in to {where} with.", hint=hint)

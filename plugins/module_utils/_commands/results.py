@@ -12,7 +12,7 @@ from .._model.node import Node
 from .._model.phases import Condition, Phase
 from .._model.world import FoundMachine
 from .._plan.plan import Action
-from .._plan.tables import columns, operation_lines, table
+from .._plan.tables import columns, operation_lines, summary, table
 from .flow import Report
 
 
@@ -28,6 +28,7 @@ def result_of(
     results = {
         "steps": [step.result() for step in steps],
         "table": table(steps),
+        "summary": summary(plan),
         "operations": [operation.result() for operation in plan.operations],
         "digest": plan.digest,
         "needs_confirmation": plan.approvals,

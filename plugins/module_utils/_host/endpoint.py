@@ -22,6 +22,15 @@ chmod 755 /usr/local/sbin/machinist-hosts
 if [[ $changed_files == *kubelet.service.d* ]] && [ -e /etc/kubernetes/kubelet.conf ]; then systemctl daemon-reload; fi
 """
 
+UNDO_ENDPOINT = """
+undo_endpoint() {
+  [ -x /usr/local/sbin/machinist-hosts ] || return 0
+  : > "$STATE/hosts"
+  /usr/local/sbin/machinist-hosts
+  rm -f /etc/systemd/system/kubelet.service.d/20-machinist-hosts.conf /usr/local/sbin/machinist-hosts
+}
+"""
+
 
 def endpoint_script(name: str, addresses: Sequence[str]) -> Script:
     files = {

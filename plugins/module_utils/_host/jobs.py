@@ -11,6 +11,7 @@ state=$1 phase=$2 digest=$3 failure=$4 work=$5
 trap 'rm -rf "$work"' EXIT
 exec 9>>"$state/lock"
 flock 9
+[ -d "$state/phases" ] || exit 1  # The machine was reset meanwhile.
 condition=$state/phases/$phase
 if [ "$(cat "$condition" 2>/dev/null)" = "Done $digest" ]; then exit 0; fi
 note() { echo "$1 $digest" > "$condition.new"; sync "$condition.new"; mv -f "$condition.new" "$condition"; }

@@ -18,8 +18,8 @@ from .kubeadm_config import (
     upgrade_document,
 )
 from .probe import SENTINEL
-from .reset import UNDO_KUBEADM, UNDO_NETWORK
 from .script import STATE, Script
+from .undo_kubeadm import NOTE_NETWORK, UNDO_KUBEADM, UNDO_NETWORK
 
 _WITH_CONFIG = r"""
 config=$(mktemp /run/machinist-kubeadm.XXXXXX)
@@ -38,9 +38,18 @@ if [ -e "$STATE/intent" ]; then
 elif [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then
   echo "This machine has Kubernetes files that we did not make."
   exit 1
+else
+  note_network
 fi
 echo "$INTENT" > "$STATE/intent"
 sync
+"""
+_STARTUP = r"""
+[ ! -e "$STATE/joined" ] || exit 0
+[ -e "$STATE/intent" ] || note_network
+echo "$INTENT" > "$STATE/intent"
+sync
+bash <(printf %s "$STARTUP")
 """
 _END = r"""
 mkdir -p "${SENTINEL%/*}"
@@ -107,9 +116,8 @@ def unattended_join_script(node: NodeInputs, invitation: Invitation, subnet: str
 
 def in_place_of_kubeadm(startup: Script, intent: str) -> Script:
     """A user's startup script, leaving the records that kubeadm's phase leaves."""
-    body = '[ ! -e "$STATE/joined" ] || exit 0\necho "$INTENT" > "$STATE/intent"\nsync\nbash <(printf %s "$STARTUP")\n'
     variables = {"STATE": STATE, "SENTINEL": SENTINEL, "INTENT": intent, "STARTUP": startup.text()}
-    return Script("kubeadm", body + _END, variables)
+    return Script("kubeadm", NOTE_NETWORK + _STARTUP + _END, variables)
 
 
 def upload_certificates_script(node: NodeInputs, version: Version, endpoint: str, key: str) -> Script:
@@ -137,7 +145,7 @@ def _first_run(intent: str, node: NodeInputs, config: str, interface: str) -> Sc
     vip = node.cluster.kube_vip if node.spec.pool.is_control_plane else None
     script = _script(
         "kubeadm",
-        UNDO_KUBEADM + UNDO_NETWORK + _BEGIN + _RUN + _END,
+        NOTE_NETWORK + UNDO_KUBEADM + UNDO_NETWORK + _BEGIN + _RUN + _END,
         config,
         STATE=STATE,
         SENTINEL=SENTINEL,

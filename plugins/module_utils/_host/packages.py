@@ -29,7 +29,7 @@ WantedBy=multi-user.target
 
 _REPOSITORIES = r"""
 add_apt_repositories() {
-  local list=/etc/apt/sources.list.d/machinist-kubernetes.list lines= url key number=0 others
+  local list=/etc/apt/sources.list.d/machinist-kubernetes.list lines='' url key number=0 others
   others=$(grep -rhsv '^[[:space:]]*#' /etc/apt/sources.list /etc/apt/sources.list.d \
     --include='*.list' --include='*.sources' --exclude="${list##*/}" || true)
   mkdir -p /etc/apt/keyrings
@@ -174,7 +174,10 @@ if is_due kubernetes; then settle kubernetes; fi
 
 for name in kubeadm kubelet kubectl; do
   if [ -f /var/lib/dpkg/info/$name.md5sums ] || [ -s /var/lib/dpkg/info/$name.list ]; then
-    [ "$(dpkg-query -W -f '${db:Status-Want}' $name)" != install ] || apt-mark hold $name
+    if [ "$(dpkg-query -W -f '${db:Status-Want}' $name)" = install ]; then
+      note_change held:$name yes
+      apt-mark hold $name
+    fi
   fi
 done
 
@@ -196,11 +199,21 @@ if [ "$SOURCE" = files ] && [ -d $STAGED ]; then
     touch -d 2001-01-01 $IMAGE_DESCRIPTION.new
     mv -f $IMAGE_DESCRIPTION.new $IMAGE_DESCRIPTION
   fi
-  rm -rf $STAGED/bin $STAGED/cni $STAGED/image.json
+  rm -rf "${STAGED:?}"/{bin,cni,image.json}
 fi
 # It names images that go with another kubeadm.
 described_version
 if [ -n "$described" ] && [ "$described" != "$KUBEADM" ]; then rm -f $IMAGE_DESCRIPTION; fi
+"""
+
+UNDO_PACKAGES = r"""
+undo_packages() {
+  local name
+  undo_enable kubelet.service
+  notes held | while read -r name _; do apt-mark unhold "$name" < /dev/null; done
+  rm -f /etc/apt/sources.list.d/machinist-kubernetes.list /etc/apt/keyrings/machinist-kubernetes-* \
+    /etc/yum.repos.d/machinist-{kubernetes,containerd}.repo
+}
 """
 
 

@@ -19,6 +19,11 @@ has() {{ command -v "$1" > /dev/null; }}
 make_due() {{ : > "$STATE/due/$1"; }}
 is_due() {{ [ -e "$STATE/due/$1" ]; }}
 settle() {{ rm -f "$STATE/due/$1"; }}
+# What a reset has to take back is noted before the change, on a given host alone. The first note of a key stands.
+is_given() {{ [ -e "$STATE/machine.json" ]; }}
+has_note() {{ grep -qs -- "^$1 " "$STATE/changes"; }}
+note_change() {{ ! is_given || has_note "$1" || echo "$1 $2" >> "$STATE/changes"; }} # KEY VALUE
+notes() {{ [ ! -f "$STATE/changes" ] || sed -n "s/^$1://p" "$STATE/changes"; }} # The rest of those with this prefix.
 read_file() {{ content=; [ ! -f "$1" ] || IFS= read -r -d '' content < "$1" || true; }}
 set_file() {{ # PATH CONTENT MODE [FOLLOW_UP]; no content removes the file
   local content
@@ -69,7 +74,12 @@ install_packages() {
 
 SERVICES = r"""
 reload_units() { if is_due units; then systemctl daemon-reload; settle units; fi; }
-enable_unit() { [ -L "/etc/systemd/system/multi-user.target.wants/$1" ] || systemctl -q enable "$1"; }
+enable_unit() {
+  [ ! -L "/etc/systemd/system/multi-user.target.wants/$1" ] || return 0
+  note_change "enabled:$1" yes
+  systemctl -q enable "$1"
+}
+undo_enable() { ! has_note "enabled:$1" || systemctl -q disable "$1" 2>/dev/null || true; }
 """
 
 # Pinned, because the kubelet deletes unused images from a full disk and these cannot be pulled again.

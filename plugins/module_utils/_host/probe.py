@@ -27,6 +27,7 @@ if [ -e "$STATE/format" ]; then echo "format $(<"$STATE/format")"; fi
 if [ -e "$STATE/intent" ]; then echo "intent $(<"$STATE/intent")"; fi
 if [ -e "$STATE/joined" ]; then echo joined; fi
 if [ -s "$STATE/machine.json" ]; then echo "claim $(tr -d '\n' < "$STATE/machine.json")"; fi
+if grep -qs @ "$STATE/proxy.env"; then echo proxy_login; fi
 echo "boot $(</proc/sys/kernel/random/boot_id)"
 if [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then echo kubernetes_files; fi
 if [ -e "$SENTINEL" ]; then echo sentinel; fi
@@ -56,6 +57,7 @@ class Probe:
     intent: str = ""
     joined: bool = False
     claim: str = ""
+    proxy_login: bool = False
     boot_id: str = ""
     kubernetes_files: bool = False
     sentinel: bool = False
@@ -106,6 +108,7 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
         intent=first("intent"),
         joined="joined" in lines,
         claim=first("claim"),
+        proxy_login="proxy_login" in lines,
         boot_id=first("boot"),
         kubernetes_files="kubernetes_files" in lines,
         sentinel="sentinel" in lines,

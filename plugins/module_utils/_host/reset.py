@@ -1,66 +1,73 @@
-"""Undoing what kubeadm and the pod network did to a machine."""
+"""Giving a host back as we found it. Packages and images stay."""
 
 from __future__ import annotations
 
+from .endpoint import UNDO_ENDPOINT
+from .packages import UNDO_PACKAGES
+from .preparation import BASICS, PACKAGE_MANAGER, SERVICES
+from .runtime import UNDO_RUNTIME
 from .script import STATE, Script
+from .system import UNDO_HOST
+from .trust import UNDO_TRUST
+from .undo_kubeadm import NOTE_NETWORK, UNDO_KUBEADM, UNDO_NETWORK
 
-# With no kubeconfig, kubeadm asks no API server, which may be gone. We remove etcd members ourselves.
-UNDO_KUBEADM = r"""
-undo_kubeadm() {
-  if command -v kubeadm >/dev/null; then
-    kubeadm reset --force --cleanup-tmp-dir --kubeconfig=/nonexistent --ignore-preflight-errors=all \
-      --cri-socket=unix:///run/containerd/containerd.sock
-  fi
-  systemctl stop kubelet 2>/dev/null || true
-  rm -rf /etc/kubernetes/manifests/* /etc/kubernetes/pki /etc/kubernetes/*.conf /var/lib/etcd/member
-  if command -v ctr >/dev/null; then
-    # kubeadm gives up on a container that is slow to stop; it would keep its ports.
-    tasks=$(ctr -n k8s.io tasks list -q 2>/dev/null) || tasks=
-    [ -z "$tasks" ] || ctr -n k8s.io tasks delete --force $tasks >/dev/null 2>&1 || true
-  fi
-}
+# Folders that we may make, each before the one that holds it.
+_FOLDERS = """
+folders=(/etc/kubernetes/{patches,manifests,} /etc/cni/{net.d,} /etc/containerd/{certs.d,} /etc/apt/keyrings
+  /etc/systemd/system/{kubelet,containerd}.service.d /var/lib/{cni,etcd,kubelet})
 """
 
-UNDO_NETWORK = r"""
-undo_network() {
-  systemctl disable --now machinist-network.service 2>/dev/null || true
-  rm -f /etc/systemd/system/machinist-network.service /usr/local/sbin/machinist-network /etc/machinist-network
-  rm -rf /etc/cni/net.d/* /var/lib/cni
-  ip route flush proto 177 2>/dev/null || true
-  for link in cni0 flannel.1 kube-ipvs0 vxlan.calico cilium_host cilium_net cilium_vxlan; do
-    ip link delete "$link" 2>/dev/null || true
+# At the claim. `kubeadm reset` empties the two folders that are copied.
+NOTE_FOUND = rf"""
+{NOTE_NETWORK}{_FOLDERS}
+note_found() {{
+  local path
+  rm -rf "$STATE/found" "$STATE/changes"
+  note_network
+  for path in "${{folders[@]}}"; do [ ! -d "$path" ] || echo "$path"; done > "$STATE/found/folders"
+  mkdir -p "$STATE/found/etc" "$STATE/found/var/lib"
+  [ ! -d /etc/kubernetes ] || cp -a /etc/kubernetes "$STATE/found/etc/"
+  for path in /var/lib/kubelet/* /var/lib/kubelet/.[!.]*; do
+    [ ! -f "$path" ] || cp -a --parents "$path" "$STATE/found/"
   done
-  for family in iptables ip6tables; do
-    rules=$("$family-save" 2>/dev/null) || continue
-    [ -z "$rules" ] || grep -Ev 'KUBE-|CNI-|MACHINIST|FLANNEL|cali-|cali:|CILIUM' <<<"$rules" | "$family-restore"
-  done
-  for family in ip ip6; do nft delete table "$family" kube-proxy 2>/dev/null || true; done
-}
+}}
 """
 
-# The record goes last, so a reset that is cut off is repeated. A host that we never made a node is left as it is.
+# The record goes last, so a reset that is cut off is repeated. A host on which no phase ran is left as it is.
 _RESET = r"""
+if [ -e "$STATE/format" ]; then
+  rm -f "$STATE/joined" "$STATE/phases/"*
+  if [ -e "$STATE/intent" ]; then
+    rm -rf /run/cluster-api /etc/kubernetes/patches
+    undo_kubeadm
+    undo_network
+  fi
+  undo_endpoint
+  undo_runtime
+  undo_packages
+  undo_host
+  undo_trust
+  make_due units
+  reload_units
+  for path in "${folders[@]}"; do
+    grep -qsxF "$path" "$STATE/found/folders" || rmdir "$path" 2>/dev/null || true
+  done
+  rm "$STATE/format"
+fi
+for path in "$STATE"/*; do [[ $path == */machine.json || $path == */lock ]] || rm -rf "$path"; done
+rm -rf "$STATE"
+"""
+
+_OWN_CLAIM = r"""
 [ -d "$STATE" ] || exit 0
 exec 9>>"$STATE/lock"
 flock -w 1800 9
 grep -qsF -- "$CLAIM" "$STATE/machine.json" || exit 0
-if [ -e "$STATE/intent" ]; then
-  rm -f "$STATE/joined" "$STATE/phases/kubeadm" "$STATE/phases/network"
-  undo_kubeadm
-  undo_network
-  rm -rf /run/cluster-api /etc/kubernetes/patches
-fi
-if [ -x /usr/local/sbin/machinist-hosts ]; then
-  : > "$STATE/hosts"
-  /usr/local/sbin/machinist-hosts
-  rm -f /usr/local/sbin/machinist-hosts /etc/systemd/system/kubelet.service.d/20-machinist-hosts.conf
-  systemctl daemon-reload
-fi
-rm -rf "$STATE"/{phases,logs,intent,hosts,format}
-rm -f "$STATE/machine.json"
 """
 
 
 def reset_script(uid: str) -> Script:
     """It does nothing on a host that has been claimed anew while it waited for the lock."""
-    return Script("reset", UNDO_KUBEADM + UNDO_NETWORK + _RESET, {"STATE": STATE, "CLAIM": uid})
+    phases = UNDO_ENDPOINT + UNDO_RUNTIME + UNDO_PACKAGES + UNDO_HOST + UNDO_TRUST
+    functions = BASICS + PACKAGE_MANAGER + SERVICES + UNDO_KUBEADM + UNDO_NETWORK + phases + _FOLDERS
+    return Script("reset", _OWN_CLAIM + functions + _RESET, {"STATE": STATE, "CLAIM": uid})

@@ -62,8 +62,53 @@ END {
 }
 """
 
-_RUNTIME = r"""
+_SHARED = rf"""
+MARK='{MARK}'
 config=/etc/containerd/config.toml line=$'\n[ \t]*' quote=$'["\']' unquoted=$'[^"\'\n]'
+find_hosts_folder() {{ # TEXT
+  hosts=/etc/containerd/certs.d
+  if [[ $1 =~ ${{line}}config_path\ *=\ *$quote(/$unquoted*) ]]; then hosts=${{BASH_REMATCH[1]%%:*}}; fi
+}}
+drop_other_hosts_files() {{ # Those of ours whose registry is not among REGISTRIES.
+  local file folder content
+  for file in "$hosts"/*/hosts.toml; do
+    folder=${{file%/*}}
+    read_file "$file"
+    if [[ $content == "$MARK"* && " $REGISTRIES " != *" ${{folder##*/}} "* ]]; then
+      if [ -f "$file.before-machinist" ]; then mv -f "$file.before-machinist" "$file"; else rm -f "$file"; fi
+      rmdir --ignore-fail-on-non-empty "$folder"
+    fi
+  done
+}}
+is_as_we_wrote_it() {{ has_note "config:$(sha256sum < $config | cut -c 1-64)"; }}
+"""
+
+# A file that somebody else has edited since keeps our settings, which cannot be told from theirs, but not our logins.
+UNDO_RUNTIME = (
+    _SHARED
+    + r"""
+undo_runtime() {
+  local REGISTRIES='' content
+  read_file $config
+  find_hosts_folder "$content"
+  drop_other_hosts_files
+  if [ -f "$STATE/found/config.toml" ] && [ -f $config ] && is_as_we_wrote_it; then
+    make_due containerd
+    if has_note no-config; then rm $config; else cp -p "$STATE/found/config.toml" $config; fi
+  fi
+  if grep -qsx '# machinist.k8s: logins' $config; then
+    make_due containerd
+    sed -i --follow-symlinks '/^# machinist.k8s: logins$/,/^# machinist.k8s: end$/d' $config
+  fi
+  if ! has dockerd; then
+    undo_enable containerd.service
+    if has_note started:containerd; then systemctl stop containerd.service; fi
+  fi
+}
+"""
+)
+
+_RUNTIME = r"""
 has containerd || fail "containerd is not installed. Install it, or do not skip the phase packages."
 read_file $config
 before=$content text=$content
@@ -108,8 +153,7 @@ edits="set $pause_key \"$pause\"
 $cni_mode $runtime.cni bin_dir \"/opt/cni/bin\"
 default $runtime.containerd.runtimes.runc runtime_type \"io.containerd.runc.v2\"
 set $runtime.containerd.runtimes.runc.options SystemdCgroup true"
-hosts=/etc/containerd/certs.d
-if [[ $text =~ ${line}config_path\ *=\ *$quote(/$unquoted*) ]]; then hosts=${BASH_REMATCH[1]%%:*}; fi
+find_hosts_folder "$text"
 if [ -n "$REGISTRIES" ]; then
   if [[ $text =~ ${line}\[plugins[^]]*\.registry\.(mirrors\.|configs\.[^]]*\.tls) ]]; then
     fail "$config has registry.mirrors or TLS settings, which containerd refuses beside hosts.toml files." \
@@ -132,18 +176,22 @@ if [ "${text%$'\n'}" != "${before%$'\n'}" ]; then
   rm -f $STATE/containerd.toml
   mode=644
   if [ -n "$LOGINS" ]; then mode=600; elif [ -f $config ]; then mode=$(stat -L -c %a $config); fi
-  set_file $config "$text" $mode containerd
+  if [ -d "$STATE/found" ] && is_given; then
+    if [ ! -f $config ]; then
+      note_change no-config yes
+      : > "$STATE/found/config.toml"
+    elif [ -z "$(notes config)" ]; then
+      cp -p $config "$STATE/found/config.toml"
+    elif ! is_as_we_wrote_it && [ "$(< $config)" != "$(cat "$STATE/found/config.toml" 2>/dev/null)" ]; then
+      rm -f "$STATE/found/config.toml"
+    fi
+    note_change "config:$(printf %s "$text" | sha256sum | cut -c 1-64)" written
+  fi
+  set_file $config "$text" "$mode" containerd
 fi
 
 # containerd reads these at every pull. A file of the user's is put aside for as long as we have one.
-for file in "$hosts"/*/hosts.toml; do
-  folder=${file%/*}
-  read_file "$file"
-  if [[ $content == "$MARK"* && " $REGISTRIES " != *" ${folder##*/} "* ]]; then
-    if [ -f "$file.before-machinist" ]; then mv -f "$file.before-machinist" "$file"; else rm -f "$file"; fi
-    rmdir --ignore-fail-on-non-empty "$folder"
-  fi
-done
+drop_other_hosts_files
 number=0
 for registry in $REGISTRIES; do
   file=$hosts/$registry/hosts.toml variable=HOSTS_$((number++))
@@ -154,6 +202,7 @@ done
 
 reload_units
 enable_unit containerd.service
+if is_given && ! systemctl -q is-active containerd.service; then note_change started:containerd yes; fi
 action=start
 if is_due containerd; then action=restart; fi
 systemctl $action containerd.service || fail "containerd does not start: $(journalctl -u containerd -n 15 -o cat)"
@@ -174,12 +223,11 @@ def runtime_script(cluster: ClusterSpec, credentials: Credentials, kubernetes: V
         "IMAGE_REPOSITORY": str(cluster.kubeadm.cluster_configuration.get("imageRepository") or ""),
         "BUNDLED_PAUSE_IMAGES": " ".join(PAUSE_IMAGES),
         "EDITOR_PROGRAM": _EDITOR,
-        "MARK": MARK,
         "LOGINS": _logins(cluster, credentials),
         "REGISTRIES": " ".join(hosts),
         **{f"HOSTS_{number}": text for number, text in enumerate(hosts.values())},
     }
-    return Script("runtime", BASICS + SERVICES + IMPORT_IMAGES + _RUNTIME, variables)
+    return Script("runtime", BASICS + SERVICES + IMPORT_IMAGES + _SHARED + _RUNTIME, variables)
 
 
 def _hosts_file(name: str, registry: Registry) -> str:

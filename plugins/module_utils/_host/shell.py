@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -22,6 +23,7 @@ class Login:
 
     given: the user had this host already, so known_hosts decides; otherwise its key is pinned at first contact.
     host_key: the pinned key, as "TYPE BASE64"; a host that shows another is refused.
+    pin_file, pin_alias: where OpenSSH pins the key if its login is the first.
     default_user: used when neither `ssh.user` nor, for a given host, the SSH configuration names one.
     own_key_file: the key that we made for local machines, tried beside the user's.
     """
@@ -32,6 +34,8 @@ class Login:
     credentials: Credentials
     given: bool = False
     host_key: str = ""
+    pin_file: Path = field(default=Path(os.devnull), compare=False)
+    pin_alias: str = field(default="", compare=False)
     default_user: str = ""
     own_key_file: str = ""
 

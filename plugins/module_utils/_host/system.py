@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from .._model.spec import ClusterSpec
+from ipaddress import IPv4Network
+
+from .._model.spec import ClusterSpec, PoolSpec
 from .preparation import BASICS, PACKAGE_MANAGER
 from .script import Script
 
 MODULES = ("overlay", "br_netfilter")
 SYSCTLS = ("net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables")
-PORTS = ("6443/tcp", "2379-2380/tcp", "10250/tcp", "10256/tcp", "30000-32767/tcp", "30000-32767/udp")
+CONTROL_PLANE_PORTS = ("6443/tcp", "2379-2380/tcp")
+PORTS = ("10250/tcp", "10256/tcp", "30000-32767/tcp", "30000-32767/udp")
 
 _HOST = r"""
 if [ -n "$SWAP_OFF" ]; then
@@ -16,6 +19,9 @@ if [ -n "$SWAP_OFF" ]; then
   read_file /proc/swaps
   if [[ $content == */* ]] || grep -qsE "$swap_line" /etc/fstab; then
     # The mask also covers swap that fstab does not list, such as zram.
+    [ ! -L /etc/systemd/system/swap.target ] || note_change swap.target masked
+    note_change swap.target free
+    while read -r device _; do [[ $device != /* ]] || note_change "swap:$device" on; done <<< "$content"
     systemctl -q mask swap.target
     [ ! -f /etc/fstab ] || sed -i -E --follow-symlinks "/$swap_line/s/^/# machinist: /" /etc/fstab
     swapoff -a
@@ -30,35 +36,71 @@ done
 # Named to come after 99-sysctl.conf, where hardened images turn forwarding off.
 set_file /etc/sysctl.d/99-zz-machinist.conf "$SYSCTLS" 644
 has sysctl || install_packages procps
+while read -r name _; do
+  read_file "/proc/sys/${name//.//}"
+  [ "$content" != $'0\n' ] || note_change "sysctl:$name" 0
+done <<< "$SYSCTLS"
 sysctl -q -p /etc/sysctl.d/99-zz-machinist.conf
 
-if has getenforce; then
+if [ "$SELINUX" = permissive ] && has getenforce; then
   if grep -qs '^SELINUX=enforcing' /etc/selinux/config; then
+    note_change selinux-config enforcing
     sed -i --follow-symlinks 's/^SELINUX=enforcing/SELINUX=permissive/' /etc/selinux/config
   fi
-  if [ "$(getenforce)" = Enforcing ]; then setenforce 0; fi
+  if [ "$(getenforce)" = Enforcing ]; then note_change selinux enforcing; setenforce 0; fi
 fi
 
 # Both sets of rules are changed, because a reload would drop those that others made at run time.
 if has firewall-cmd && firewall-cmd -q --state; then
   for scope in --permanent ""; do
     open=" $(firewall-cmd $scope --list-ports) "
-    for port in $PORTS; do [[ $open == *" $port "* ]] || firewall-cmd -q $scope "--add-port=$port"; done
-    trusted=" $(firewall-cmd $scope --zone=trusted --list-sources) "
-    for range in $RANGES; do
-      [[ $trusted == *" $range "* ]] || firewall-cmd -q $scope --zone=trusted "--add-source=$range"
+    for port in $PORTS; do
+      [[ $open != *" $port "* ]] || continue
+      note_change "firewall$scope:--remove-port=$port" ""
+      firewall-cmd -q $scope "--add-port=$port"
     done
+    if [[ -n $POD_RANGE && " $(firewall-cmd $scope --zone=trusted --list-sources) " != *" $POD_RANGE "* ]]; then
+      note_change "firewall$scope:--remove-source=$POD_RANGE" --zone=trusted
+      firewall-cmd -q $scope --zone=trusted "--add-source=$POD_RANGE"
+    fi
   done
 fi
 """
 
+UNDO_HOST = r"""
+undo_host() {
+  local name value words
+  if has_note swap.target || grep -qs '^# machinist: ' /etc/fstab; then
+    grep -qsx 'swap.target masked' "$STATE/changes" || systemctl -q unmask swap.target
+    [ ! -f /etc/fstab ] || sed -i --follow-symlinks 's/^# machinist: //' /etc/fstab
+    notes swap | while read -r name _; do swapon "$name" 2>/dev/null || true; done
+  fi
+  rm -f /etc/modules-load.d/machinist.conf /etc/sysctl.d/99-zz-machinist.conf
+  # Docker and Podman need forwarding too, and set it only when they start.
+  if ! has dockerd && ! has podman; then
+    notes sysctl | while read -r name value; do sysctl -q -e -w "$name=$value"; done
+  fi
+  if has_note selinux-config; then
+    sed -i --follow-symlinks 's/^SELINUX=permissive/SELINUX=enforcing/' /etc/selinux/config
+  fi
+  if has_note selinux && [ "$(getenforce)" = Permissive ]; then setenforce 1; fi
+  if has firewall-cmd && firewall-cmd -q --state; then
+    notes firewall | while read -ra words; do firewall-cmd -q "${words[@]}"; done
+    notes firewall--permanent | while read -ra words; do firewall-cmd -q --permanent "${words[@]}"; done
+  elif has firewall-offline-cmd; then
+    notes firewall--permanent | while read -ra words; do firewall-offline-cmd -q "${words[@]}"; done
+  fi
+}
+"""
 
-def host_script(cluster: ClusterSpec) -> Script:
+
+def host_script(cluster: ClusterSpec, pool: PoolSpec, pod_range: IPv4Network | None) -> Script:
     variables = {
         "SWAP_OFF": "" if cluster.kubeadm.kubelet_configuration.get("failSwapOn") is False else "yes",
         "MODULES": "".join(f"{module}\n" for module in MODULES),
         "SYSCTLS": "".join(f"{name} = 1\n" for name in SYSCTLS),
-        "PORTS": " ".join(PORTS),
-        "RANGES": f"{cluster.network.pod_cidr} {cluster.network.service_cidr}",
+        "SELINUX": pool.selinux,
+        "PORTS": " ".join((*CONTROL_PLANE_PORTS * pool.is_control_plane, *PORTS)),
+        "POD_RANGE": str(pod_range or ""),
     }
     return Script("host", BASICS + PACKAGE_MANAGER + _HOST, variables)

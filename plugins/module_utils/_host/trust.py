@@ -16,7 +16,7 @@ from .script import Script
 
 MAX_CA_BYTES = 1 << 20
 
-_TRUST = r"""
+_APPLY = r"""
 set_file $PROXY_FILE "$PROXY_VARIABLES" 600 containerd
 set_file /etc/systemd/system/containerd.service.d/machinist-proxy.conf "$PROXY_DROP_IN" 644 containerd
 if [ "$family" = debian ]; then set_file /etc/apt/apt.conf.d/90machinist-proxy "$APT_PROXY" "$APT_PROXY_MODE"; fi
@@ -52,6 +52,13 @@ if is_due containerd; then
 fi
 """
 
+UNDO_TRUST = f"""
+undo_trust() {{
+local PROXY_VARIABLES='' PROXY_DROP_IN='' APT_PROXY='' APT_PROXY_MODE=644 CA_NAMES=''
+{_APPLY}
+}}
+"""
+
 
 def trust_script(
     cluster: ClusterSpec, credentials: Credentials, certificates: Sequence[str], no_proxy: Sequence[str]
@@ -74,7 +81,7 @@ def trust_script(
         "CA_NAMES": " ".join(sorted(named)),
         **{f"CA_{name}": text for name, text in sorted(named.items())},
     }
-    return Script("trust", BASICS + PACKAGE_MANAGER + SERVICES + _TRUST, variables)
+    return Script("trust", BASICS + PACKAGE_MANAGER + SERVICES + _APPLY, variables)
 
 
 def no_proxy(cluster: ClusterSpec, extra: Sequence[str]) -> list[str]:

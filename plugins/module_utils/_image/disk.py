@@ -92,7 +92,7 @@ def _finishing_boot(draft: Path, disk: Path, images: Path, console: Path, archit
         *hypervisor.machine_arguments(architecture.name, accelerator),
         *("-smp", "2", "-m", "1536", "-no-reboot", "-nic", "none", "-device", "virtio-rng-pci"),
         *("-kernel", str(draft / "vmlinuz"), "-initrd", str(draft / "initrd")),
-        *("-append", f"{arguments} mitigations=off panic=-1 {script}"),
+        *("-append", f"{arguments} panic=-1 {script}"),
         *("-chardev", f"file,id=console,path={hypervisor.in_option(console)}", "-serial", "chardev:console"),
         *("-drive", f"file={hypervisor.in_option(disk)},format=raw,if=virtio,cache=unsafe"),
         *("-drive", f"file={hypervisor.in_option(images)},format=raw,if=virtio,readonly=on"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import platform
 import re
@@ -10,10 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .._errors import InvalidInput, MachinistError
-from .._progress import Progress
+from .._errors import InvalidInput, MachinistError, require_library
 from .architectures import architecture_named
-from .programs import find_program, require_program, run_program
+from .programs import require_program
 
 ACCELERATOR_VARIABLE = "MACHINIST_QEMU_ACCELERATOR"
 ACCELERATORS = ("auto", "kvm", "hvf", "tcg")
@@ -93,7 +93,7 @@ def kernel_tuning(accelerator: str) -> str:
     The emulator translates code anew for each address that it runs at. A wake-up there takes longer than Go's runtime
     sleeps between two, so with fine timers an idle control plane does little else.
     """
-    return " norandmaps highres=off" if accelerator == "tcg" else ""
+    return " mitigations=off norandmaps highres=off" if accelerator == "tcg" else ""
 
 
 def firmware_arguments(architecture: str) -> list[str]:
@@ -110,21 +110,15 @@ def firmware_arguments(architecture: str) -> list[str]:
 
 def write_seed(path: Path, user_data: str, meta_data: str, network_config: str) -> None:
     """Replace `path` with a NoCloud disk that only its owner can read. An empty network_config is left out."""
-    with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".seed-") as scratch:
-        files, image = Path(scratch, "files"), Path(scratch, "seed.iso")
-        files.mkdir()
-        (files / "user-data").write_text(user_data, encoding="utf-8")
-        (files / "meta-data").write_text(meta_data, encoding="utf-8")
-        if network_config:
-            (files / "network-config").write_text(network_config, encoding="utf-8")
-        command = [*_iso_command(), "-o", str(image), str(files)]
-        run_program(command, subject=str(path), what="the writing", timeout=120, progress=Progress())
-        image.chmod(0o600)
-        image.replace(path)
+    require_library("pycdlib", "pycdlib")
+    from pycdlib.pycdlib import PyCdlib
 
-
-def _iso_command() -> list[str]:
-    if hdiutil := find_program("hdiutil"):
-        return [hdiutil, "makehybrid", "-iso", "-joliet", "-default-volume-name", "cidata"]
-    program = find_program("xorrisofs") or find_program("mkisofs")
-    return [program or require_program("genisoimage", debian="genisoimage"), "-quiet", "-V", "cidata", "-J", "-r"]
+    image = PyCdlib()
+    image.new(interchange_level=3, vol_ident="cidata", joliet=3, rock_ridge="1.09")
+    for name, text in {"user-data": user_data, "meta-data": meta_data, "network-config": network_config}.items():
+        if text or name != "network-config":
+            data, short = text.encode(), name.replace("-", "_").upper()
+            image.add_fp(io.BytesIO(data), len(data), f"/{short}.;1", rr_name=name, joliet_path=f"/{name}")
+    with tempfile.NamedTemporaryFile(dir=path.absolute().parent, prefix=".seed-", delete=False) as file:
+        image.write_fp(file.file)  # type: ignore[arg-type]
+    Path(file.name).replace(path)

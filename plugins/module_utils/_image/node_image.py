@@ -32,8 +32,7 @@ def locate_node_image(version: str, architecture: str) -> NodeImage:
     """Where the image is, or will be once it is built."""
     target = architecture_named(architecture)
     folder = recipe_folder("images", checked_version(version), target.name)
-    arguments = f"{kernel_arguments(target)} mitigations=off"
-    return NodeImage(folder / "disk.qcow2", folder / "vmlinuz", folder / "initrd", arguments)
+    return NodeImage(folder / "disk.qcow2", folder / "vmlinuz", folder / "initrd", kernel_arguments(target))
 
 
 def locate_bundle(version: str, architecture: str) -> Path:

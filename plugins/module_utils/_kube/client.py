@@ -250,7 +250,7 @@ class KubeClient:
         renews, back_off, was_ready = self.endpoint.renews, backing_off(), False
         while True:
             failure: MachinistError
-            if not reads:
+            if not (reads or "dryRun" in (query or ())):
                 self.before_write(path)
             try:
                 response = self._send(method, target, payload, content_type, timeout, stream)

@@ -25,6 +25,18 @@ def connect(
     return client_for(find_context(kubeconfig, context, field), field)
 
 
+def connect_explicitly(
+    kubeconfig: str | Mapping[str, Any] | None, *, context: str | None = None, field: str = "kubeconfig"
+) -> KubeClient:
+    """For a cluster in which we make or destroy things: the one that was named, or that of the pod we run in."""
+    kubeconfig = kubeconfig or (None if context else pod_kubeconfig())
+    if kubeconfig is None:
+        raise InvalidInput(
+            field, "is required.", hint="Give its path or content; $KUBECONFIG and ~/.kube are not read."
+        )
+    return client_for(read_context(kubeconfig, context, field, explicit=True), field)
+
+
 def find_context(kubeconfig: str | Mapping[str, Any] | None, name: str | None, field: str) -> KubeContext:
     if kubeconfig is not None or default_paths():
         return read_context(kubeconfig, name, field)

@@ -38,13 +38,22 @@ def default_paths() -> list[Path]:
     return [path for path in _paths(listed) if path.is_file()]
 
 
-def read_context(kubeconfig: str | Mapping[str, Any] | None, name: str | None, option: str) -> KubeContext:
-    """None stands for the default files. As in kubectl, the first file to define a name wins."""
+def read_context(
+    kubeconfig: str | Mapping[str, Any] | None, name: str | None, option: str, *, explicit: bool = False
+) -> KubeContext:
+    """None stands for the default files. As in kubectl, the first file to define a name wins.
+
+    With `explicit` the current context, which changes with whatever kubectl was last used for, does not count.
+    """
     documents = _documents(kubeconfig, option)
+    contexts = _entries(documents, "context", option)
+    if explicit and not name and len(contexts) > 1:
+        hint = f"Set {option.removesuffix('kubeconfig')}context to one of: {', '.join(sorted(contexts)[:20])}."
+        raise InvalidInput(option, f"has {len(contexts)} contexts.", hint=hint)
+    name = name or next(iter(contexts), "") * explicit
     name = name or next(
         (document["current-context"] for document, _ in documents if document.get("current-context")), ""
     )
-    contexts = _entries(documents, "context", option)
     if not isinstance(name, str) or name not in contexts:
         problem = f"has no context named {name!r}." if name and isinstance(name, str) else "has no current context."
         raise InvalidInput(option, problem, hint=f"Its contexts: {', '.join(sorted(contexts)[:20]) or 'none'}.")

@@ -30,6 +30,7 @@ from .times import seconds_of, timestamp_of
 
 NODES = "/api/v1/nodes"
 SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
+DELETE_MACHINE = "cluster.x-k8s.io/delete-machine"
 _ADDRESS = re.compile(r"[0-9.]{7,15}")
 _UNREADY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -80,6 +81,7 @@ def parse_node(item: Json, cluster: str, pool: str = "") -> Node:
         unschedulable=is_cordoned(item),
         cordon=cordon_purpose(item) if CORDON_ANNOTATION in annotations else None,
         skips_remediation=SKIP_REMEDIATION in annotations,
+        goes_first=DELETE_MACHINE in annotations,
         evacuation_deadline=seconds_of(annotations.get(EVACUATION_ANNOTATION)) or None,
         created=seconds_of(metadata.get("creationTimestamp")),
     )

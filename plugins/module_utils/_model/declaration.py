@@ -81,6 +81,7 @@ class Declaration:
                 pool.kubernetes_version,
                 pool.bootstrap,
                 pool.hooks,
+                pool.selinux,
                 pool.skip_phases,
                 without_files(pool.packages),
             )
@@ -103,6 +104,17 @@ class Declaration:
             if not done and phase not in pool.skip_phases:
                 stale.append(phase)
         return stale
+
+    def policies(self, world: World) -> str:
+        """What becomes of a NetworkPolicy. Empty leaves it as it is, as a cluster keeps the default it began with."""
+        cluster, record = self.cluster, world.facts.record
+        if cluster.join or cluster.network.cni != "builtin":
+            return ""
+        if cluster.network.policies or (record and "policies" not in record):
+            return cluster.network.policies
+        mirrored = cluster.proxy or {"registry.k8s.io", "_default"} & cluster.registries.keys()
+        offline = any(pool.makes_nodes and pool.name in world.offline for pool in cluster.pools) and not mirrored
+        return "refuse" if offline and record.get("policies") != "enforce" else "enforce"
 
     def cluster_record(self) -> dict[str, str]:
         """What our ConfigMap should hold, apart from the version."""

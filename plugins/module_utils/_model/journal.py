@@ -32,6 +32,7 @@ class Entry:
     partner: its successor, or for an arrival the machine whose place it takes. target: what the replacement aims at.
     tries: how many runs have carried it out in vain. deadline: of an evacuation, by the cluster's clock.
     pauses: the points at which its chain waits for the user's tasks. passed: those that it is past.
+    volumes: the claims whose loss was approved with it.
     """
 
     work: Work
@@ -45,6 +46,7 @@ class Entry:
     deadline: float = 0
     pauses: Sequence[str] = ()
     passed: Sequence[str] = ()
+    volumes: Sequence[str] = ()
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
 

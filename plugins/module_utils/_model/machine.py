@@ -93,7 +93,8 @@ class Machine:
     uid: differs for a namesake, and after a start with a blank disk; empty when unknown.
     terminal: it will never run again. reason: why it is terminal, stuck or unknown, or whose it is.
     created: seconds since 1970. host_key: the pinned SSH key, as "TYPE BASE64".
-    evacuating: its host asks it to leave. details: plain data for machine_info.
+    evacuating: its host asks it to leave. ephemeral: each start is with a blank disk.
+    details: plain data for machine_info.
     """
 
     name: str
@@ -114,6 +115,7 @@ class Machine:
     created: float | None = None
     host_key: str = ""
     evacuating: bool = False
+    ephemeral: bool = False
     details: Mapping[str, Any] = field(default_factory=dict)
 
     @property

@@ -20,8 +20,9 @@ def number_of(name: str) -> int:
 
 
 def new_names(cluster: ClusterSpec, pool: PoolSpec, world: World, count: int, prefer: Sequence[str] = ()) -> list[str]:
-    """The lowest numbers that none of our machines, Nodes or etcd members has, after those in `prefer`."""
+    """The lowest numbers that none of our machines, Nodes, etcd members or volumes has, after those in `prefer`."""
     taken = {*world.machines, *world.nodes, *world.journal.machines, *(member.name for member in world.members or ())}
+    taken |= world.volumes.keys()  # A blank namesake would match the volume, and its pod would find it empty.
     preferred = [name for name in prefer if name == cluster.machine_name(pool, number_of(name))]
     numbered = (cluster.machine_name(pool, number) for number in itertools.count())
     names: list[str] = []

@@ -108,6 +108,7 @@ class Node:
     unschedulable: bool = False
     cordon: str | None = None
     skips_remediation: bool = False
+    goes_first: bool = False
     evacuation_deadline: float | None = None
     created: float = 0
 

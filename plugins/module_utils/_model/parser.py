@@ -79,6 +79,10 @@ class Parser:
             backend_settings={name: given for name, given in layers.items() if name not in _LAYERED},
             pools=tuple(self._pool(item, f"pools[{i}]", cluster, layers) for i, item in enumerate(raw_pools)),
         )
+        defaulted = "backend" not in values and any("backend" not in _written(item) for item in raw_pools)
+        for name in sorted(cluster.backend_settings.keys() - {cluster.backend}) if defaulted else ():
+            hint = f"Write backend: {name}, or backend: {cluster.backend} for machines on this controller."
+            raise InvalidInput("backend", f"is required beside the settings under {name}.", hint=hint)
         check_cluster(cluster)
         written = {pool.path: _written(item) for pool, item in zip(cluster.pools, raw_pools, strict=True)}
         check_unused(cluster, {"": _written(raw), **written})

@@ -31,8 +31,9 @@ def check_cluster(cluster: ClusterSpec) -> None:
         raise InvalidInput("pools", f"their count adds up to {total} machines; the limit is {MAX_MACHINES}.")
     _check_names(cluster)
     _check_network(cluster)
-    if cluster.proxy and cluster.proxy.no_proxy and not (cluster.proxy.http or cluster.proxy.https):
-        raise InvalidInput("proxy.no_proxy", "needs a proxy.", hint="Give proxy.http or proxy.https.")
+    if cluster.proxy and not (cluster.proxy.http or cluster.proxy.https):
+        field = "proxy.no_proxy" if cluster.proxy.no_proxy else "proxy.login"
+        raise InvalidInput(field, "needs a proxy.", hint="Give proxy.http or proxy.https.")
     for pool in cluster.pools:
         _check_pool(pool, cluster)
     if cluster.join:
@@ -85,6 +86,8 @@ def _check_network(cluster: ClusterSpec) -> None:
             raise InvalidInput(
                 f"network.{first}", f"{one} overlaps network.{second}, {other}.", hint="Use separate ranges."
             )
+    if network.policies and network.cni != "builtin":
+        raise InvalidInput("network.policies", "is for cni: builtin.", hint="Remove it.")
     if (network.cni == "manifests") != bool(network.manifests):
         raise InvalidInput("network.manifests", "goes with cni: manifests.", hint="Give both or neither.")
 
@@ -136,7 +139,7 @@ def _check_join(cluster: ClusterSpec) -> None:
     theirs: dict[str, object] = {"kube_vip": cluster.kube_vip, "kubeconfig": cluster.kubeconfig}
     for name in CLUSTER_DOCUMENTS:
         theirs[f"kubeadm.{name}"] = getattr(cluster.kubeadm, name) != getattr(Kubeadm(), name)
-    for name in ("pod_cidr", "service_cidr", "dns_domain", "manifests", "kube_proxy"):
+    for name in ("pod_cidr", "service_cidr", "dns_domain", "manifests", "policies", "kube_proxy"):
         theirs[f"network.{name}"] = getattr(cluster.network, name) != getattr(Network(), name)
     for field in (field for field, given in theirs.items() if given):
         raise InvalidInput(field, "belongs to the owner of the cluster that we join.", hint="Remove it.")

@@ -54,6 +54,11 @@ class Network:
     node_cidr: IPv4Network | None = setting(Cidr(), "Picks the node address of a machine that has several.", None)
     cni: str = setting(Choice("builtin", "none", "manifests"), "Where the pod network comes from.", "builtin")
     manifests: tuple[str, ...] = setting(ListOf(LocalPath()), "YAML files to apply, with cni: manifests.", ())
+    policies: str = setting(
+        Choice("enforce", "refuse", "ignore"),
+        "What the built-in network does with a NetworkPolicy; enforce, or refuse where nodes reach no registry.",
+        "",
+    )
     kube_proxy: bool = setting(Boolean(), "Whether kube-proxy is installed.", True)
 
 
@@ -62,7 +67,7 @@ class Join:
     kubeconfig: str | Mapping[str, Any] | None = setting(
         Kubeconfig(), "An administrator's kubeconfig of that cluster; or use credentials.join_kubeconfig.", None
     )
-    context: str = setting(Text(), "The context to use in it.", "")
+    context: str = setting(Text(), "The context to use in it; needed if it has several.", "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,6 +196,9 @@ class Scripts:
 class Proxy:
     http: str = setting(URL, "The proxy for http.", "")
     https: str = setting(URL, "The proxy for https; that for http by default.", "")
+    login: bool | None = setting(
+        Boolean(), "Whether it needs credentials.proxy_login. Only false takes a login off the machines.", None
+    )
     no_proxy: tuple[str, ...] = setting(
         ListOf(Text(r"[A-Za-z0-9.:/*_,-]+", "a host, domain or range")), "Added to the cluster's own addresses.", ()
     )

@@ -85,6 +85,9 @@ class Inherited:
     remediation: str = setting(
         Choice("none", "restart", "replace"), "How far repairs go; restart for metal and ssh, else replace.", ""
     )
+    selinux: str = setting(
+        Choice("permissive", "keep"), "What becomes of an enforcing SELinux on a new node.", "permissive"
+    )
     skip_phases: tuple[Phase, ...] = setting(ListOf(Choice(*SKIPPABLE)), "Phases to leave out.", ())
     hooks: Mapping[Phase, Hook] = setting(MapOf(Section(Hook), Choice(*HOOKABLE)), "Scripts around phases.", {})
 

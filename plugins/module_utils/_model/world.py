@@ -80,6 +80,15 @@ class ClusterFacts:
         return host if host.endswith(STABLE_NAME_SUFFIX) else ""
 
 
+@dataclass(frozen=True)
+class PodForecast:
+    """Of one node. lost: pods that no controller brings back. waits: what its drain has to wait for."""
+
+    lost: Sequence[str] = ()
+    waits: str = ""
+    refusal: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class World:
     """nodes: ours. other_nodes: the rest. members: None if etcd was not read. tokens: the purpose of each of ours.
@@ -91,6 +100,8 @@ class World:
     leftovers: what a teardown has to remove besides machines; only a teardown looks.
     initialiser: the machine on which an init did not finish. problem: why the API is unknown or lost.
     may_wake: waiting may end that, as a machine is booting or at work. now: by the cluster's clock, if there is one.
+    volumes: the claims whose data is on each node's own disk. These and `pods` are read only where a plan needs them.
+    where: the server, project or folder of each place. offline: the pools whose machines reach no registry.
     """
 
     api: ApiState
@@ -108,6 +119,10 @@ class World:
     facts: ClusterFacts = field(default_factory=ClusterFacts)
     journal: Journal = field(default_factory=Journal)
     tokens: Mapping[str, str] = field(default_factory=dict)
+    volumes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    pods: Mapping[str, PodForecast] = field(default_factory=dict)
+    where: Mapping[Place, str] = field(default_factory=dict)
+    offline: Sequence[str] = ()
     initialiser: str = ""
     problem: str = ""
     may_wake: bool = False
@@ -155,6 +170,16 @@ class World:
         if found and found.machine.confirmed:
             return entry if found.machine.uid == entry.uid else None
         return entry if node is None or node.uid == entry.node_uid else None
+
+    def unapproved_volumes(self, name: str) -> list[str]:
+        """Those that have come since its removal was approved."""
+        entry = self.work_on(name)
+        return [claim for claim in self.volumes.get(name, ()) if not (entry and claim in entry.volumes)]
+
+    def forgets(self, name: str) -> bool:
+        """It runs, and would start again with a blank disk."""
+        found = self.machines.get(name)
+        return found is not None and found.machine.ephemeral and not found.is_down
 
     def has_yet_to_leave(self, name: str) -> bool:
         """It is a given host that is to arrive in its own place, and still has its old claim."""

@@ -11,6 +11,7 @@ from .._errors import MachinistError
 from .._host.etcd import Etcd
 from .._kube import nodes as kube_nodes
 from .._kube.cluster import read_facts
+from .._kube.local_volumes import read_local_volumes
 from .._model.machine import State
 from .._model.naming import some
 from .._model.node import Node
@@ -64,6 +65,10 @@ def node(session: ClusterSession, name: str, pool: str = "") -> Node | None:
     return session.api.ask(
         "the Node", lambda client: kube_nodes.get_node(client, name, session.cluster.name, pool), subject=name
     )
+
+
+def volumes(session: ClusterSession, nodes: Mapping[str, Node]) -> Mapping[str, Sequence[str]]:
+    return session.api.ask("the volumes", lambda client: read_local_volumes(client, nodes))
 
 
 def etcd(session: ClusterSession) -> Etcd:

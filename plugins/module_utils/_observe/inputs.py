@@ -64,6 +64,10 @@ def load(cluster: ClusterSpec, credentials: Credentials) -> Declaration:
     for name, registry in cluster.registries.items():
         if registry.username and name not in credentials.registry_passwords:
             raise InvalidInput(f"credentials.registry_passwords.{name}", f"is needed for the user {registry.username}.")
+    if cluster.proxy and cluster.proxy.login and not credentials.proxy_login:
+        raise InvalidInput("credentials.proxy_login", "is needed with proxy.login.")
+    if cluster.proxy and cluster.proxy.login is False and credentials.proxy_login:
+        raise InvalidInput("credentials.proxy_login", "is given, and proxy.login is false.", hint="Remove one.")
     for pool in cluster.pools:
         if pool.makes_nodes and pool.packages.directory and pool.kubernetes_version:
             packages_folder(pool.packages, pool.kubernetes_version)

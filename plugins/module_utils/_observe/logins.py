@@ -6,12 +6,16 @@ import contextlib
 import time
 from pathlib import Path
 
-from .._errors import Denied, MachinistError, Unreachable
+from .._errors import Denied, InvalidInput, MachinistError, Unreachable
 from .._folders import cluster_folder
 from .._host.probe import Probe, probe
 from .._host.shell import Dialer, Login, Shell
+from .._host.ssh.keys import FILE_FIELD, keys_to_admit
+from .._host.ssh.pins import Pins
 from .._model.credentials import Credentials
+from .._model.digest import digest
 from .._model.node import Node
+from .._model.spec import Bootstrap, PoolSpec
 from .._model.world import FoundMachine
 from .._progress import Progress
 from .._waiting import NotYet, wait_for
@@ -21,12 +25,29 @@ GIVEN_HOST_SECONDS = 30
 
 
 class Logins:
+    """With `pins`, the host key of a first contact outlives the run. `files` are what we keep on the controller."""
+
     def __init__(
-        self, cluster: str, fleet: Fleet, credentials: Credentials, dialer: Dialer, progress: Progress
+        self, cluster: str, fleet: Fleet, credentials: Credentials, dialer: Dialer, progress: Progress, *, pins: bool
     ) -> None:
         self._fleet, self._credentials, self._dialer, self._progress = fleet, credentials, dialer, progress
         self._host_keys: dict[tuple[str, str], str] = {}
         self.own_key: Path = cluster_folder(cluster) / "id_ed25519"
+        self._pins, self._keeps_pins = Pins(cluster_folder(cluster) / "known_hosts"), pins
+        self.files = (self.own_key, self._pins.file)
+
+    def uses_own_key(self, pool: PoolSpec) -> bool:
+        return self._fleet.backend(pool).local and not (pool.ssh.private_key_file or self._credentials.ssh_private_key)
+
+    def keys_to_admit(self, pool: PoolSpec) -> list[str]:
+        """The user's keys that a new machine of this pool lets in."""
+        if pool.takes_hosts or self.uses_own_key(pool):
+            return []
+        keys = keys_to_admit(pool.ssh, self._credentials)
+        if not keys and pool.bootstrap in (Bootstrap.SSH, Bootstrap.SCRIPTS):
+            hint = "Give one, or credentials.ssh_private_key, or load a key into ssh-agent."
+            raise InvalidInput(FILE_FIELD, f"no key was found to log in to pool {pool.name} with.", hint=hint)
+        return keys
 
     def login(self, found: FoundMachine, node: Node | None = None) -> Login:
         backend, machine = self._fleet.backend(found.spec.pool), found.machine
@@ -37,25 +58,33 @@ class Logins:
             )
         record = node.record if node and machine.uid and not found.spec.host else None
         recorded = record.host_key if record and record.uid == machine.uid else ""
+        alias = f"machine-{digest((found.name, machine.uid), 24)}"
+        known = machine.host_key or recorded or self._host_keys.get((found.name, machine.uid), "")
         return Login(
             name=found.name,
             route=route,
             ssh=found.spec.ssh,
             credentials=self._credentials,
             given=found.spec.host is not None,
-            host_key=machine.host_key or recorded or self._host_keys.get((found.name, machine.uid), ""),
+            host_key=known or ("" if found.spec.host else self._pins.key_of(alias)),
+            pin_file=self._pins.file,
+            pin_alias=alias,
             default_user=backend.default_user,
             own_key_file=str(self.own_key) if backend.local and self.own_key.exists() else "",
         )
 
-    def connect(self, found: FoundMachine, node: Node | None = None, *, pin: bool = False) -> Shell:
-        """One attempt. With `pin`, the backend keeps the host key of first contact."""
-        login = self.login(found, node)
+    def connect(self, found: FoundMachine, node: Node | None = None) -> Shell:
+        """One attempt."""
+        login, machine = self.login(found, node), found.machine
         shell = self._dialer.connect(login)
-        if not login.given:
-            self._host_keys[found.name, found.machine.uid] = shell.host_key
-            if pin and not found.machine.host_key:
-                self._fleet.backend(found.spec.pool).remember_host_key(found.machine, shell.host_key)
+        if login.given or (found.name, machine.uid) in self._host_keys:
+            return shell
+        self._host_keys[found.name, machine.uid] = shell.host_key
+        if self._keeps_pins and machine.marks and machine.uid and not machine.host_key:
+            if not login.host_key:
+                self._pins.add(login.pin_alias, shell.host_key)
+            with contextlib.suppress(MachinistError):  # We may have no right to; a later login tries again.
+                self._fleet.backend(found.spec.pool).remember_host_key(machine, shell.host_key)
         return shell
 
     def glance(self, found: FoundMachine, node: Node | None = None) -> Probe | None:
@@ -72,7 +101,7 @@ class Logins:
         def attempt() -> tuple[FoundMachine, Shell] | NotYet:
             now = self._fleet.require_viable(found)
             try:
-                return now, self.connect(now, node, pin=True)
+                return now, self.connect(now, node)
             except Denied as error:
                 if not self.may_be_booting(now):
                     raise

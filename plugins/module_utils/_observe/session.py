@@ -14,7 +14,7 @@ from .._call import ModuleCall
 from .._host.reuse import ReusingDialer
 from .._host.shell import Dialer
 from .._host.ssh.dialer import SshDialer
-from .._kube.credentials import connect
+from .._kube.credentials import connect_explicitly
 from .._kube.lease import Lease
 from .._model.credentials import parse_credentials
 from .._model.fields import Text
@@ -32,7 +32,7 @@ class Clients:
 
     registry: Registry = REGISTRY
     dialer: Callable[[], Dialer] = SshDialer
-    connect: Connect = connect
+    connect: Connect = connect_explicitly
 
 
 REAL_CLIENTS = Clients()
@@ -53,7 +53,9 @@ class ClusterSession:
         self._dialer = ReusingDialer(clients.dialer(), cluster.limits.parallel, self._guard)
         context = Context(cluster, self.credentials, self.progress, self._dialer)
         self.fleet = Fleet(self.declared, clients.registry, context)
-        self.logins = Logins(cluster.name, self.fleet, self.credentials, self._dialer, self.progress)
+        self.logins = Logins(
+            cluster.name, self.fleet, self.credentials, self._dialer, self.progress, pins=not self.check_mode
+        )
         self.api = ApiAccess(context, self.fleet, self.logins, clients.connect, self._guard)
         self.lease = Lease(self.api, cluster.name, self.run_id)
 

@@ -52,7 +52,13 @@ def observe(session: ClusterSession, *, doubt: Collection[str] | None = (), lock
             )
     names = list(listing.machines)
     fleet.settle(listing, world.nodes, names, doubt=set(names if doubt is None else doubt))
-    world = dataclasses.replace(world, **vars(listing), emulated=fleet.slowness > 1)
+    world = dataclasses.replace(
+        world,
+        **vars(listing),
+        emulated=fleet.slowness > 1,
+        where={place: fleet.backend_at(place).where() for place in listing.listed},
+        offline=[pool.name for pool in session.cluster.pools if not fleet.backend(pool).has_internet(pool)],
+    )
     return _with_joins(session, world) if world.api is ApiState.UP else world
 
 
@@ -74,7 +80,7 @@ def observe_awake(session: ClusterSession, *, doubt: Collection[str] = ()) -> Wo
 
 def with_leftovers(session: ClusterSession, world: World) -> World:
     things = [thing for place in world.listed for thing in session.fleet.backend_at(place).leftovers()]
-    things += [f"file {session.logins.own_key}"] * session.logins.own_key.exists()
+    things += [f"file {file}" for file in session.logins.files if file.exists()]
     return dataclasses.replace(world, leftovers=things)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from .._kube import cluster as kube_cluster
-from .._kube import tokens
+from .._kube import network_policies, tokens
 from .._kube.journal import delete_journal
 from .._kube.kubeconfig_file import remove_ours
 from .._model.digest import digest
@@ -28,6 +28,7 @@ def configure(context: RunContext, operation: Operation) -> None:
     session, cluster, view = context.session, context.cluster, context.control_planes()
     record, ask, just_started = view.facts.record, session.api.ask, operation.arguments["just_started"]
     wanted = {"version": str(view.facts.version), **record, **session.declared.cluster_record()}
+    wanted |= {"policies": mode} if (mode := operation.arguments["policies"]) else {}
     wanted["init_configuration"] = record.get("init_configuration", wanted["init_configuration"])
     if just_started and view.facts.stable_name:
         wanted["endpoints"] = ",".join(view.api_addresses)
@@ -36,6 +37,8 @@ def configure(context: RunContext, operation: Operation) -> None:
     note_applied(context)
     if "cni" in changed and cluster.network.cni == "builtin":
         ask("the pod network's rights", kube_cluster.allow_builtin_network)
+    if "policies" in changed:
+        ask("network.policies", partial(network_policies.apply_mode, mode=mode))
     if "configuration" in changed and not just_started:
         found = session.api.control_plane.found
         there = dataclasses.replace(operation, machine=found.name, pool=found.spec.pool.name)
@@ -73,7 +76,7 @@ def revoke_tokens(context: RunContext, operation: Operation) -> None:
 
 def remove_kubeconfig(context: RunContext, operation: Operation) -> None:
     uids = {name: found.machine.uid for name, found in context.planned.machines.items()}
-    if remove_ours(Path(context.cluster.kubeconfig), context.session.api.ca, uids):
+    if remove_ours(Path(context.cluster.kubeconfig), context.cluster.name, context.session.api.ca, uids):
         context.session.begin(context.cluster.name, f"taken out of {context.cluster.kubeconfig}")
 
 
@@ -81,7 +84,8 @@ def leave(context: RunContext, operation: Operation) -> None:
     """The last of a teardown: the key of local machines, and in somebody else's cluster the journal and the Lease."""
     session, key = context.session, context.session.logins.own_key
     session.begin(context.cluster.name, "torn down")
-    key.unlink(missing_ok=True)
+    for file in session.logins.files:
+        file.unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # It is not there, or holds something of the user's.
         key.parent.rmdir()
     if context.cluster.join:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from .._errors import Stale
+from .._errors import LeaseLost, Refused, Stale
 from .._host.etcd import Etcd
 from .._model.phases import Reason
 from .._model.quorum import Member, check_removal
 from .._observe import fresh
-from .._plan.operation import Kind, Operation
+from .._plan.operation import Gate, Kind, Operation
 from .._run.context import RunContext
-from .._run.gates import member_of
+from .._run.gates import member_of, pass_gate
 from .._run.handler import Handler, Verdict
 from .._waiting import NotYet
 from .visit import visit
@@ -41,11 +41,18 @@ def remove_member(context: RunContext, operation: Operation, *addresses: str) ->
     session, name = context.session, operation.machine
 
     def attempt(_: object) -> bool | NotYet:
-        return try_removal(
-            fresh.etcd(session),
-            lambda members: member_of(context, operation, members, *addresses),
-            lambda line: session.begin(name, line),
-        )
+        try:
+            return try_removal(
+                fresh.etcd(session),
+                lambda members: member_of(context, operation, members, *addresses),
+                lambda line: session.begin(name, line),
+            )
+        except LeaseLost:
+            raise
+        except Refused as refusal:
+            # A new leader fails a health check or two.
+            pass_gate(context, operation, Gate.LEAVE)
+            return NotYet(str(refusal))
 
     session.api.ask("the removal of the etcd member", attempt, subject=name)
 

@@ -9,29 +9,21 @@ from typing import Any
 
 import yaml
 
-from .._errors import InvalidInput
 from .._host.jobs import program
 from .._host.script import Script
-from .._host.ssh.keys import ensure_key, public_key_of, public_keys
+from .._host.ssh.keys import ensure_key, public_key_of
 from .._model.merge import merge
-from .._model.spec import Bootstrap, MachineSpec, PoolSpec
+from .._model.spec import MachineSpec, PoolSpec
 from .._observe.session import ClusterSession
 
 BOOTSTRAP_SCRIPT = "/run/machinist-bootstrap"
 
 
 def login_keys(session: ClusterSession, pool: PoolSpec) -> list[str]:
-    backend, credentials = session.fleet.backend(pool), session.credentials
-    if backend.takes_hosts:
-        return []
-    if backend.local and not (pool.ssh.private_key_file or credentials.ssh_private_key):
+    if session.logins.uses_own_key(pool):
         ensure_key(session.logins.own_key)
         return [public_key_of(session.logins.own_key)]
-    keys = public_keys(pool.ssh, credentials)
-    if not keys and pool.bootstrap in (Bootstrap.SSH, Bootstrap.SCRIPTS):
-        hint = "Give one, or credentials.ssh_private_key, or load a key into ssh-agent."
-        raise InvalidInput("ssh.private_key_file", f"no key was found to log in to pool {pool.name} with.", hint=hint)
-    return keys
+    return session.logins.keys_to_admit(pool)
 
 
 def user_data(spec: MachineSpec, user: str, keys: Sequence[str], phases: Sequence[Script] = ()) -> str:

@@ -14,6 +14,7 @@ from .._kube.nodes import check_provider_id, delete_node
 from .._model.digest import authority_of
 from .._model.node import NodeRecord
 from .._model.phases import Condition, Phase, Reason
+from .._model.ranges import address_clash
 from .._model.unchangeable import too_new
 from .._model.world import ApiState, FoundMachine
 from .._observe import fresh
@@ -40,6 +41,10 @@ def prepare(context: RunContext, operation: Operation) -> None:
             raise Refused(problem)
         _require_our_cluster(host, view.facts.ca)
         host.run(host.scripts.cloud_init())
+        if host.probe.cloud_init == "running":
+            host.probe = host.look()  # It may have set up further interfaces.
+        if not host.probe.joined and (problem := address_clash(host.name, host.address, context.cluster, view.facts)):
+            raise Refused(problem)
         host.run(host.scripts.trust(view.facts))
         method_of(host.pool).install(host, view.facts)
 
@@ -156,6 +161,8 @@ def _clear_attempt(host: Visit, operation: Operation) -> None:
 def has_joined_by_itself(context: RunContext, operation: Operation) -> Verdict | NotYet:
     found = context.recognise(operation, context.session.fleet.require_viable(context.found(operation)))
     node = fresh.node(context.session, found.name)
+    if node and (problem := address_clash(found.name, node.address, context.cluster, context.control_planes().facts)):
+        raise Refused(problem)
     return Verdict.DONE if node and node.pool else NotYet("it has not registered")
 
 

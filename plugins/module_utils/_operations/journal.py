@@ -26,7 +26,12 @@ def begin(context: RunContext, operation: Operation) -> None:
     entries = {ARRIVAL + successor: arrival}
     if found and "target" in arguments:
         entries[MACHINE + name] = Entry(
-            work=Work.REPLACE, pool=operation.pool, uid=uid, partner=successor, target=arguments["target"]
+            work=Work.REPLACE,
+            pool=operation.pool,
+            uid=uid,
+            partner=successor,
+            target=arguments["target"],
+            volumes=arguments.get("volumes", ()),
         )
     context.journal.write(entries)
 

@@ -8,6 +8,7 @@ from .._backends.base import NewMachine
 from .._errors import Stale
 from .._model.digest import authority_of
 from .._model.machine import Marks, Power, State
+from .._model.naming import some
 from .._model.phases import Reason
 from .._model.spec import MachineSpec
 from .._observe import fresh
@@ -110,6 +111,9 @@ def may_be_destroyed(context: RunContext, operation: Operation) -> Verdict:
         node = context.node(operation)
         if node and node.alive and "undrained" in operation.arguments:
             raise Stale(f"{found.name} has become a live member of the cluster.")
+        # A pod that left another node may have made its volume here.
+        if claims := sorted({*context.volumes(found.name)} - {*operation.arguments.get("volumes", ())}):
+            raise Stale(f"{found.name} has got the local volumes of {some(claims)} since the plan was made.")
     return Verdict.READY
 
 

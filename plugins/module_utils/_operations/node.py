@@ -52,6 +52,7 @@ def mark(context: RunContext, operation: Operation) -> None:
         node_uid=node.uid if node else "",
         place=list(found.place) if found else entry.place,
         pauses=sorted({*entry.pauses, *operation.arguments["pauses"]}),
+        volumes=operation.arguments.get("volumes", ()),
         deadline=entry.deadline or (_evacuation_deadline(context, node) if work is Work.EVACUATE else 0),
     )
     session.begin(name, {Work.REMOVE: "leaving the cluster", Work.OFF: "to stay off"}.get(work, f"{work} begins"))
@@ -94,9 +95,7 @@ def drain_node(context: RunContext, operation: Operation) -> None:
     entry = context.journal.entry(MACHINE, operation.machine)
     left = (entry.deadline if entry else 0) - context.session.api.client.now()
     try:
-        _drain(
-            context, operation.machine, work, DrainOptions(timeout=max(1, left), force=True, delete_emptydir_data=True)
-        )
+        _drain(context, operation.machine, work, dataclasses.replace(options, timeout=max(1, left), patient=True))
     except (TimedOut, Refused) as error:
         context.session.lease.confirm()
         context.session.progress.say(operation.machine, f"goes undrained: {error}")
@@ -171,6 +170,7 @@ def _lift_cordon(context: RunContext, node: Node) -> None:
     if node.cordon in set(Activity):
         lift = partial(uncordon, name=node.name, only_ours=True, purpose=node.cordon)
         context.session.api.ask("the uncordon", lift, subject=node.name)
+        context.uncordoned.add(node.name)
 
 
 def _set_activity(context: RunContext, name: str, activity: Activity | None) -> None:

@@ -15,6 +15,7 @@ from .._host.system import host_script
 from .._host.trust import no_proxy, trust_script
 from .._model.digest import digest
 from .._model.phases import Phase, Reason
+from .._model.ranges import ranges_of
 from .._model.sections import Hook
 from .._model.spec import MachineSpec
 from .._model.values import Version
@@ -47,11 +48,13 @@ class PhaseScripts:
     def trust(self, facts: ClusterFacts) -> Script:
         cluster = self._session.cluster
         subnet = self._session.fleet.backend(self._spec.pool).node_subnet(self._spec)
-        direct = no_proxy(cluster, [entry for entry in (facts.endpoint.rpartition(":")[0], subnet) if entry])
+        extra = (facts.endpoint.rpartition(":")[0], subnet, *map(str, ranges_of(cluster, facts).values()))
+        direct = no_proxy(cluster, list(filter(None, extra)))
         return self.job(trust_script(cluster, self._session.credentials, cluster.trusted_cas, direct))
 
-    def host(self) -> Script:
-        return self.job(host_script(self._session.cluster))
+    def host(self, facts: ClusterFacts) -> Script:
+        cluster = self._session.cluster
+        return self.job(host_script(cluster, self._spec.pool, ranges_of(cluster, facts).get("pod")))
 
     def runtime(self, facts: ClusterFacts) -> Script:
         return self.job(runtime_script(self._session.cluster, self._session.credentials, self.kubeadm_version(facts)))

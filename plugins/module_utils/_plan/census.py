@@ -236,12 +236,15 @@ class Census:
         else:
             self.coming[pool.name] = self.take_names(pool, pool.count - self.present(pool))
 
-    def _worth(self, found: FoundMachine) -> tuple[bool, bool, bool, bool, int]:
+    def _worth(self, found: FoundMachine) -> tuple[int, ...]:
         """The lowest goes first."""
         world, node = self._world, self._world.nodes.get(found.name)
         return (
             found.name == world.initialiser or found.name in self.held,
+            not (node and node.goes_first),
+            found.name in world.volumes,
             not self.is_broken(found),
+            not (node and node.unschedulable),
             not needing_replacement(self._sequences.declared, world, found),
             bool(node and node.complete),
             -number_of(found.name),

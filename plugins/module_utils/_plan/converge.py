@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Sequence
 
 from .._errors import Refused
 from .._model.declaration import Declaration
 from .._model.machine import Power, State
 from .._model.naming import refuse_clash, some
+from .._model.ranges import address_clash, overflow
 from .._model.spec import Bootstrap, PoolSpec
 from .._model.unchangeable import check_unchangeable, check_versions
 from .._model.world import ApiState, FoundMachine, World
@@ -88,10 +90,35 @@ class _Converge:
             draft.steps += housekeeping.of_cluster(sequences, self.warnings)
             draft.steps += housekeeping.stale_members(sequences, census, problems)
             draft.steps += housekeeping.of_journal(sequences, census, draft.steps)
+        self._require_room()
         draft.steps.sort(
             key=lambda s: (s.operations[0].stage if s.operations else (Stage.ADD_ONS, 0), _ORDER[s.action])
         )
         return sequences.plan(draft.steps, warnings=self.warnings, problems=problems, orphans=census.orphans)
+
+    def _require_room(self) -> None:
+        """Refuses the steps that would add a node which the address ranges cannot take."""
+        cluster, world, steps = self.cluster, self.world, self.draft.steps
+        arrivals = [(step, op) for step in steps for op in step.operations if op.kind in (Kind.CREATE, Kind.PREPARE)]
+        arrivals = [(step, op) for step, op in arrivals if (pool := cluster.pool(op.pool)) and pool.makes_nodes]
+        grown = {op.machine for step, op in arrivals if not step.successor} - world.nodes.keys()
+        cleared = {step.machine for step in steps if step.action in (Action.REMOVE_FIRST, Action.FORGET)}
+        replaced = {step.pool for step, _ in arrivals if step.successor not in ("", step.machine)}
+        surge = max(
+            (pool.rollout.max_surge.of(pool.count) for pool in cluster.pools if pool.name in replaced), default=0
+        )
+        nodes = len({*world.nodes, *world.other_nodes} - cleared) + max(len(grown), surge)
+        # Another network that is running may have addresses of its own.
+        needs_range = world.api is ApiState.ABSENT or self.declared.uses_builtin_network(world.facts)
+        full = overflow(nodes, cluster, world.facts) if needs_range and (grown or surge) else ""
+        refusals = {}
+        for step, op in arrivals:
+            host = (pool := cluster.pool(op.pool)) and pool.hosts_by_name.get(op.machine)
+            address = host.node_ip or host.address * (not cluster.network.node_cidr) if host else ""
+            refusals[id(step)] = full or address_clash(op.machine, address, cluster, world.facts)
+        steps[:] = [
+            dataclasses.replace(s, refusal=s.refusal or refusals[id(s)]) if refusals.get(id(s)) else s for s in steps
+        ]
 
     def _needs(self, pool: PoolSpec) -> list[Needs]:
         census = self.census

@@ -88,4 +88,6 @@ def of_cluster(declared: Declaration, world: World) -> list[Change]:
         if record.get(key) != wanted[key]:
             old = world.journal.settings.get(f"{key}.{record.get(key)}")
             changes += changes_between(old, cluster_settings(declared, key), [group])
+    if (policies := declared.policies(world)) not in ("", record.get("policies")):
+        changes.append(Change("network.policies", record.get("policies", "ignore"), policies))
     return changes

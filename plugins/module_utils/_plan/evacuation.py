@@ -11,6 +11,7 @@ from .._model.spec import Bootstrap
 from .._model.unchangeable import too_new
 from .._model.world import FoundMachine, World
 from .census import Census
+from .costs import holds_volumes
 from .operation import Kind, Stage
 from .plan import Action, Plan, Step
 from .sequences import Sequences
@@ -21,7 +22,9 @@ def evacuate(declared: Declaration, world: World, names: Sequence[str] | None) -
     census = Census(sequences, decides=False)
     machines = [found for pool in declared.cluster.pools for found in census.staying[pool.name]]
     chosen = [found for found in machines if names is None or found.name in names]
-    return sequences.plan([step for found in chosen for step in evacuation_steps(sequences, census, found)])
+    problems: list[str] = []
+    steps = [step for found in chosen for step in evacuation_steps(sequences, census, found, problems)]
+    return sequences.plan(steps, problems=problems)
 
 
 def is_evacuating(world: World, found: FoundMachine) -> bool:
@@ -30,18 +33,21 @@ def is_evacuating(world: World, found: FoundMachine) -> bool:
     return found.machine.evacuating or (entry.work is Work.EVACUATE if entry else hinted and bool(node and node.alive))
 
 
-def evacuation_steps(sequences: Sequences, census: Census, found: FoundMachine) -> list[Step]:
+def evacuation_steps(sequences: Sequences, census: Census, found: FoundMachine, problems: list[str]) -> list[Step]:
     """Workers go all at once, as their hosts' own drains are stuck until they do."""
     world, name, pool = sequences.world, found.name, found.spec.pool
     entry = world.work_on(name)
     if not is_evacuating(world, found) or name in census.held or (entry and entry.work in (Work.REMOVE, Work.REPLACE)):
+        return []
+    if found.machine.evacuating and world.forgets(name) and name in world.volumes:
+        problems.append(f"{name} must leave its host, and would lose its disk. {holds_volumes(world, name)}")
         return []
     stage = Stage.WORKERS if pool.is_control_plane else Stage.MEND
     chain = sequences.chain(stage, name, budgets=[sequences.control_planes] * pool.is_control_plane)
     sequences.service(chain, name, Work.EVACUATE, deeds=[(Kind.EVACUATE, {})] * found.machine.evacuating)
     reason = "its host asks it to leave" if found.machine.evacuating else "it has left its host"
     steps = [Step(Action.EVACUATE, name, pool.name, reason, chain.take())]
-    replaceable = name in world.nodes and (found.machine.evacuating or entry)
+    replaceable = name in world.nodes and (found.machine.evacuating or entry) and name not in world.volumes
     if pool.bootstrap is Bootstrap.CLOUD_INIT and replaceable and not too_new(pool, world):
         (waiting,) = (operation for operation in steps[0].operations if operation.kind is Kind.AWAIT_HEALTHY)
         chain.after, chain.unless_helped = (), waiting.id

@@ -50,6 +50,7 @@ class Step:
 
     details: further lines for the reader. successor: the machine that takes its place.
     approval: why it needs `confirm`. begun: the journal says that an earlier run began it, so it was approved.
+    loss: the data that it destroys, which needs `confirm` even then.
     refusal: why it cannot be done, with the way out. rollout: node_upgrade takes it, whatever its action.
     """
 
@@ -63,6 +64,7 @@ class Step:
     successor: str = ""
     approval: str = ""
     begun: bool = False
+    loss: str = ""
     refusal: str = ""
     rollout: bool = False
 
@@ -87,6 +89,7 @@ class Plan:
 
     closing: operations that belong to no one step. problems: what is wrong, and beyond this plan.
     whole: the plan that this is a selection of. unmet: what that selection depends on and may not take.
+    places: where it acts. notes: what else its reader must know.
     """
 
     cluster: ClusterSpec
@@ -98,6 +101,8 @@ class Plan:
     partial: bool = False
     whole: Plan | None = None
     unmet: str = ""
+    places: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
     @cached_property
     def operations(self) -> Sequence[Operation]:
@@ -128,6 +133,7 @@ class Plan:
     def approvals(self) -> list[str]:
         fresh = [step for step in self.steps if not step.begun]
         reasons = list(dict.fromkeys(step.approval for step in fresh if step.approval))
+        reasons += dict.fromkeys(step.loss for step in self.steps if step.loss)
         removals, limit = sum(step.action in REMOVALS for step in fresh), self.cluster.limits.max_delete
         if removals > limit:
             reasons.append(f"removes {removals} machines, more than limits.max_delete ({limit})")

@@ -40,7 +40,9 @@ def switch(declared: Declaration, world: World, power: Power, names: Sequence[st
             last = not gated or name == servers[-1]
             chain.rank, chain.lock = 1 + last, Lock.LAST_OF_LEASE if last else Lock.LEASE
             chain.budgets = [sequences.control_planes] if gated else []
-        chain.add(Kind.POWER, subject, gate=Gate.DISTURB if gated and name in servers else Gate.NONE, power=str(power))
+        lost = sequences.volumes(name) if world.forgets(name) else {}
+        gate = Gate.DISTURB if gated and name in servers else Gate.NONE
+        chain.add(Kind.POWER, subject, gate=gate, power=str(power), **lost)
         if gated and name in servers[:-1] and power is Power.RESTART:
             chain.add(Kind.AWAIT_HEALTHY, subject, work="restart")
         if power is not Power.OFF and entry and entry.work in (Work.OFF, Work.REPAIR) and name not in servers:

@@ -14,11 +14,12 @@ from .._model.node import Activity, Node
 from .._model.sections import Limits
 from .._model.spec import PoolSpec
 from .._model.unchangeable import check_unchangeable, too_new
-from .._model.world import ApiState, FoundMachine, World
+from .._model.world import ApiState, FoundMachine, PodForecast, World
 from . import housekeeping
 from .census import Census, Departure, removal_step, require_own_cluster
 from .chain import Chain
 from .converge import wake
+from .costs import holds_volumes
 from .evacuation import evacuation_steps, is_evacuating
 from .ladder import gentle_repairs
 from .operation import Kind, Stage
@@ -68,6 +69,8 @@ class _Repair:
         world, census = self.world, self.census
         coming, last = list(census.coming[pool.name]), dict[str, str]()
         leaving = {name: why for name, why in census.leaving.items() if self.sequences.subject(name).pool == pool.name}
+        for name in [name for name in leaving if name in world.machines and world.unapproved_volumes(name)]:
+            self._unrepaired(name, pool, leaving.pop(name).reason, holds_volumes(world, name))
         for name, departure in leaving.items():
             if not departure.begun:
                 self._lost(name, departure, pool, coming)
@@ -83,7 +86,7 @@ class _Repair:
         room = pool.count - census.present(pool) - len(census.coming[pool.name])
         for found in machines:
             if is_evacuating(world, found):
-                self.steps += evacuation_steps(self.sequences, census, found)
+                self.steps += evacuation_steps(self.sequences, census, found, self.problems)
             elif found.name not in unjoined and self._mend(found, needed=room >= 0):
                 room += room < 0
 
@@ -135,7 +138,10 @@ class _Repair:
     def _ladder(self, found: FoundMachine, diagnosis: Diagnosis, *, needed: bool) -> bool:
         name, pool = found.name, found.spec.pool
         chain, certain = self._chain(name, pool), diagnosis.repair is Repair.REPLACE
-        obstacle = self._obstacle(pool, joins=needed)
+        volumes, pods = holds_volumes(self.world, name), self.world.pods.get(name, PodForecast())
+        obstacle = self._obstacle(pool, joins=needed) or volumes or pods.refusal
+        if volumes and self.world.forgets(name) and diagnosis.repair is Repair.RESTART:
+            certain, obstacle = True, f"A restart would blank its disk. {volumes}"
         if pool.remediation == "none" or (certain and obstacle):
             self._unrepaired(name, pool, diagnosis.reason, obstacle)
             return False

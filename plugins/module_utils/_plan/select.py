@@ -46,7 +46,7 @@ def within(plan: Plan, approved: Collection[str]) -> Plan:
     left = some([_named(step) for step in plan.steps if id(step) not in taken])
     problems = [f"Things changed during a pause, and these steps need a new plan: {left}."] * bool(left)
     closing = [operation for operation in plan.closing if operation.id in approved]
-    return dataclasses.replace(plan, steps=steps, closing=closing, problems=[*plan.problems, *problems])
+    return dataclasses.replace(plan, steps=steps, closing=closing, whole=plan, problems=[*plan.problems, *problems])
 
 
 def _named(step: Step) -> str:

@@ -69,7 +69,7 @@ class Sequences:
         found, host, place = self.world.machines.get(name), pool.hosts_by_name.get(name), self.world.places[pool.name]
         budget = self.failures(place[0], among, self.world.listed[place])
         subject = Subject(name, pool.name, found.machine.uid if found and not host else "")
-        where = _way_to(host, node_ip=host.node_ip) if host else {}
+        where = _way_to(host, node_ip=host.node_ip) if host else {"where": self.world.where.get(place, "")}
         chain.add(Kind.CREATE, subject, budgets=[budget], target=self.declared.target_of(pool), **where)
         return subject
 
@@ -89,7 +89,9 @@ class Sequences:
 
     def configure_cluster(self, chain: Chain, *, just_started: bool = False) -> Operation:
         record: dict[str, Any] = self.declared.cluster_record()
-        return chain.add(Kind.CONFIGURE_CLUSTER, just_started=just_started, **record)
+        return chain.add(
+            Kind.CONFIGURE_CLUSTER, just_started=just_started, policies=self.declared.policies(self.world), **record
+        )
 
     def join(self, chain: Chain, subject: Subject, pool: PoolSpec, *, noted: bool = False, first: bool = False) -> None:
         """After `prepare`. `noted`: the journal will have its arrival. `first`: it has started the cluster."""
@@ -133,6 +135,7 @@ class Sequences:
         points = self._points(*(Pause.BEFORE_DRAIN, Pause.AFTER_DRAIN) * drains, Pause.AFTER_REMOVE)
         host = found.spec.host if found and name in world.hearsay else None
         where = _way_to(host, user=host.ssh.user, via=host.ssh.proxy_jump) if host else {}
+        where |= self.volumes(name) if found else {}
         undoable = [
             chain.add(Kind.MARK, subject, gate=gate, work=str(Work.REMOVE), pauses=points, forget=forget, **where)
         ]
@@ -160,7 +163,11 @@ class Sequences:
         if whatever_its_node or not found.spec.pool.makes_nodes:
             subject = dataclasses.replace(subject, node_uid=None)
         budget = Budget(found.place[0], self.world.listed.get(found.place, self.cluster.limits.parallel))
-        chain.add(Kind.DESTROY, subject, budgets=[budget], **arguments)
+        chain.add(Kind.DESTROY, subject, budgets=[budget], **arguments, **self.volumes(name))
+
+    def volumes(self, name: str) -> dict[str, Any]:
+        """The argument by which an operation that loses them has them approved."""
+        return {"volumes": list(claims)} if (claims := self.world.volumes.get(name)) else {}
 
     def is_dead_member(self, name: str) -> bool:
         member = self.world.member_of(name)
@@ -185,7 +192,7 @@ class Sequences:
         """With `first` the old machine goes first, and the new one may come in the chain `then`. Gives it in words."""
         noted = self.has_api and pool.makes_nodes
         if noted:
-            surging: dict[str, Any] = {} if first else {"target": self.declared.target_of(pool)}
+            surging: dict[str, Any] = {} if first else {"target": self.declared.target_of(pool), **self.volumes(name)}
             pauses = self._points(Pause.AFTER_JOIN)
             chain.add(Kind.BEGIN, self.subject(name), successor=successor, pauses=pauses, replaces=True, **surging)
         going = ["drain"] * (name in self.world.nodes) + ["remove from etcd"] * pool.is_control_plane

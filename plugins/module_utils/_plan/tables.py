@@ -20,11 +20,10 @@ def table(steps: Sequence[Step]) -> list[str]:
     """A line for each step; many alike share one, unless they destroy something."""
     groups: dict[object, list[Step]] = {}
     for step in steps:
-        destroys = step.action in (*REMOVALS, Action.REPLACE)
-        groups.setdefault(id(step) if destroys else (step.action, step.pool, step.reason), []).append(step)
+        groups.setdefault(_kind_of(step), []).append(step)
     rows = []
     for step in steps:
-        group = groups.get((step.action, step.pool, step.reason), [])
+        group = groups[_kind_of(step)]
         crowd = len(group) > ALIKE
         if not crowd or step is group[0]:
             name = (step.machine or "(cluster)") + (f" and {len(group) - 1} more" if crowd else "")
@@ -32,10 +31,16 @@ def table(steps: Sequence[Step]) -> list[str]:
     return columns([("ACTION", "MACHINE", "REASON"), *rows]) if rows else []
 
 
+def _kind_of(step: Step) -> object:
+    destroys = step.loss or step.action in (*REMOVALS, Action.REPLACE)
+    return id(step) if destroys else (step.action, step.pool, step.reason, *step.details)
+
+
 def summary(plan: Plan) -> list[str]:
     """All that a person needs to approve it."""
     needs = [f"Needs machinist_confirm: it {reason}" for reason in plan.approvals]
-    return [*table(plan.steps), *([f"Digest: {plan.digest}", *needs] if plan.operations else [])]
+    rest = [*plan.places, *plan.notes, f"Digest: {plan.digest}", *needs]
+    return [*table(plan.steps), *(rest if plan.operations else [])]
 
 
 def operation_lines(plan: Plan) -> list[str]:
@@ -59,6 +64,10 @@ def as_declared(cluster: ClusterSpec) -> str:
     )
     version = f", Kubernetes {' and '.join(map(str, versions))}" if versions else ""
     return f"{cluster.name} is as declared: {size or 'no machines'}{version}."
+
+
+def nothing_to_tear_down(plan: Plan) -> list[str]:
+    return [f"{plan.cluster.name} has nothing to tear down.", *plan.places]
 
 
 def _line(operation: Operation) -> str:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
+import time
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from .._errors import Stale, Unanswered
 from .._kube.nodes import report
@@ -33,12 +36,14 @@ class RunContext:
         self.invitations = Invitations(session)
         self.login_keys: dict[str, list[str]] = {}
         self.noted: set[str] = set()
+        self.uncordoned: set[str] = set()
         self.boots: dict[str, str] = {}
         self.timings: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._uids: dict[str, str] = {}
         self._new_nodes: set[str] = set()
         self._view: World | None = planned
-        self._viewing, self._locking = threading.Lock(), threading.Lock()
+        self._volumes: tuple[float, Mapping[str, Sequence[str]]] = (-math.inf, {})
+        self._viewing, self._locking, self._listing = threading.Lock(), threading.Lock(), threading.Lock()
 
     def hold(self, lock: Lock) -> None:
         """A cluster that this run has started gets its Lease here."""
@@ -97,6 +102,14 @@ class RunContext:
         if node and name not in self._new_nodes and operation.node_uid not in (None, node.uid):
             raise Stale(f"Node {name} has registered since the plan was made.")
         return node if node and node.pool else None
+
+    def volumes(self, name: str) -> Sequence[str]:
+        """The claims on its disk now. Those who ask at the same time share a listing."""
+        asked = time.monotonic()
+        with self._listing:
+            if self._volumes[0] <= asked:
+                self._volumes = time.monotonic(), fresh.volumes(self.session, self.planned.nodes)
+            return self._volumes[1].get(name, ())
 
     def control_planes(self) -> World:
         """See fresh.control_planes. It is read again only after an operation that may have changed it."""

@@ -1,4 +1,9 @@
 ---
+- name: Refuse what would narrow the run, and be ignored
+  ansible.builtin.fail:
+    msg: "machinist_pools and machinist_names cannot narrow provision. Leave them out, or run upgrade."
+  when: machinist_pools | default([], true) | length > 0 or machinist_names | default([], true) | length > 0
+
 - name: Make the world equal the declaration
   machinist.k8s.cluster_apply:
     cluster: "{{ machinist_cluster }}"

@@ -1,4 +1,9 @@
 ---
+- name: Refuse what would narrow the run, and be ignored
+  ansible.builtin.fail:
+    msg: "machinist_pools and machinist_names cannot narrow remediate. Leave them out."
+  when: machinist_pools | default([], true) | length > 0 or machinist_names | default([], true) | length > 0
+
 - name: Repair the machines
   machinist.k8s.node_remediate:
     cluster: "{{ machinist_cluster }}"
@@ -7,7 +12,7 @@
 
 - name: Show the repairs
   ansible.builtin.debug:
-    msg: "{{ machinist_remediation.table }}"
+    msg: "{{ machinist_remediation.summary if ansible_check_mode else machinist_remediation.table }}"
   when: machinist_remediation.table | length > 0
 
 - name: Keep the kubeconfig working

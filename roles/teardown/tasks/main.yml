@@ -1,4 +1,9 @@
 ---
+- name: Refuse what would narrow the run, and be ignored
+  ansible.builtin.fail:
+    msg: "machinist_pools and machinist_names cannot narrow teardown. To remove some machines, use node_remove."
+  when: machinist_pools | default([], true) | length > 0 or machinist_names | default([], true) | length > 0
+
 - name: Destroy the machines
   machinist.k8s.machine_delete:
     cluster: "{{ machinist_cluster }}"
@@ -9,5 +14,4 @@
 
 - name: Show what went
   ansible.builtin.debug:
-    msg: "{{ machinist_teardown.table }}"
-  when: machinist_teardown.table | length > 0
+    msg: "{{ machinist_teardown.table if machinist_teardown is changed and not ansible_check_mode else machinist_teardown.summary }}"

@@ -5,12 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from ..._errors import Denied, InvalidInput, MachinistError, Unreachable
 from ..._kube.client import FIELD_MANAGER, ApiError, Json, KubeClient, segment
-from ..._kube.credentials import connect, pod_kubeconfig
+from ..._kube.credentials import connect_explicitly
 from ..._kube.selectors import Labels
 
 VMS = "virtualmachines"
@@ -35,8 +34,7 @@ class Namespace:
     def client(self) -> KubeClient:
         with self._lock:
             if self._client is None:
-                kubeconfig = self.kubeconfig or _default_kubeconfig(self.context)
-                self._client = connect(kubeconfig, context=self.context or None, field=FIELD)
+                self._client = connect_explicitly(self.kubeconfig, context=self.context or None, field=FIELD)
             return self._client
 
     def path(self, kind: str, name: str = "") -> str:
@@ -117,17 +115,3 @@ class Namespace:
                 problem = f"the cluster at {self.client.endpoint.url} does not serve kubevirt.io/v1."
                 raise InvalidInput(FIELD, problem, hint="Give that of the cluster where KubeVirt runs.") from None
             raise
-
-
-def _default_kubeconfig(context: str) -> str | Json:
-    """$KUBECONFIG is passed over, because it is what users point at the workload cluster."""
-    if not context and (own := pod_kubeconfig()):
-        return own
-    path = Path.home() / ".kube/config"
-    if not path.is_file():
-        raise InvalidInput(
-            FIELD,
-            "is not set, and there is no ~/.kube/config.",
-            hint="Set it, credentials.kubevirt_kubeconfig or MACHINIST_KUBEVIRT_KUBECONFIG; KUBECONFIG is not read.",
-        )
-    return str(path)

@@ -47,6 +47,9 @@ class KubeVirtBackend(Backend[KubeVirtSettings]):
     def location(cls, settings: KubeVirtSettings) -> str:
         return place_of(settings)
 
+    def where(self) -> str:
+        return f"{self._namespace.client.endpoint.url}, namespace {self._namespace.name}"
+
     def machines(self) -> Sequence[Machine]:
         return self._survey.everything()
 
@@ -120,6 +123,7 @@ class KubeVirtBackend(Backend[KubeVirtSettings]):
         settings: KubeVirtSettings = spec.settings
         return {
             "disk": [spec.pool.disk, settings.storage_class if spec.pool.disk or "://" in spec.pool.image else ""],
+            "storage": None if manifest.has_container_disk(spec.pool) else settings.storage_class,
             "instancetype": [settings.instancetype, settings.preference],
             "networks": [settings.pod_network, settings.networks, settings.network_data],
             "template": [settings.template, settings.eviction_strategy],

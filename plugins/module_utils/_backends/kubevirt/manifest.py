@@ -84,6 +84,13 @@ def size(pool: PoolSpec) -> Json:
     return domain | ({"memory": {"guest": _mebibytes(pool.memory)}} if pool.memory else {})
 
 
+def has_container_disk(pool: PoolSpec) -> bool:
+    """A node has one only where that was asked for by name."""
+    settings: KubeVirtSettings = pool.settings
+    asked = settings.ephemeral or (pool.is_control_plane and "disk" in settings.control_plane_may_lose)
+    return bool(_CONTAINER.fullmatch(pool.image)) and not pool.disk and (asked or not pool.makes_nodes)
+
+
 def control_plane_labels(cluster: str) -> dict[str, str]:
     return {CLUSTER_LABEL: cluster, ROLE_LABEL: str(Role.CONTROL_PLANE)}
 
@@ -154,7 +161,7 @@ def _root_disk(pool: PoolSpec) -> tuple[list[Json], list[Json]]:
             "is not an image that KubeVirt can fetch.",
             hint="Give a container image, an http(s) URL without a login, pvc://NAME or datasource://NAME.",
         )
-    elif pool.disk:
+    elif not has_container_disk(pool):
         origin = {"source": {"registry": {"url": f"docker://{container[1]}"}}}
     else:
         return [{"name": ROOT_VOLUME, "containerDisk": {"image": container[1]}}], []

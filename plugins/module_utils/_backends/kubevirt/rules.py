@@ -109,6 +109,8 @@ def _check_disk(pool: PoolSpec, vm: Json) -> None:
         raise InvalidInput(f"{pool.path}.image", "is required.", hint=hint)
     if not pool.image:
         refuse_fields(pool, ["disk"], "Without an image, the size belongs in kubevirt.template.")
+    if pool.settings.ephemeral and layout.is_persistent(guest):
+        raise _wrong(pool, "ephemeral", "needs a container image, and no disk.", "Set it to false for this pool.")
     own_disks = [disk["metadata"]["name"] for disk in vm["spec"].get("dataVolumeTemplates", ())]
     if layout.is_persistent(guest) and dig(root, "dataVolume", "name") not in own_disks:
         hint = "Use image: pvc://NAME to clone it, or an entry of dataVolumeTemplates."
@@ -135,7 +137,7 @@ def _check_survival(pool: PoolSpec, guest: layout.Spec) -> None:
         raise InvalidInput(
             f"{pool.path}.disk",
             "a control plane on a container disk loses etcd whenever its VM restarts.",
-            hint="Give a size, which makes the disk persistent, or list disk in kubevirt.control_plane_may_lose.",
+            hint="Give it a persistent disk, or list disk in kubevirt.control_plane_may_lose.",
         )
     if not layout.multus_networks(guest) and "address" not in allowed:
         raise _wrong(

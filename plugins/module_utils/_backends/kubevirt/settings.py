@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..._model.fields import Choice, Document, ListOf, MapOf, Text, setting
+from ..._model.fields import Boolean, Choice, Document, ListOf, MapOf, Text, setting
 from ..._model.values import DNS_LABEL, DNS_NAME, LABEL_KEY, Kubeconfig
 
 _NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
@@ -19,11 +19,12 @@ class KubeVirtSettings:
     kubeconfig: str | Mapping[str, Any] = setting(
         Kubeconfig(), "Of the hosting cluster; or use credentials.kubevirt_kubeconfig.", ""
     )
-    context: str = setting(Text(), "The context to use in it.", "")
+    context: str = setting(Text(), "The context to use in it; needed if it has several.", "")
     namespace: str = setting(DNS_LABEL, "Where the VMs are. It must exist.", "default")
     instancetype: str = setting(_SIZING, "In place of cpus and memory; ./NAME is one in the namespace.", "")
     preference: str = setting(_SIZING, "A preference; ./NAME is one in the namespace.", "")
     storage_class: str = setting(DNS_NAME, "For a persistent disk.", "")
+    ephemeral: bool = setting(Boolean(), "Nodes boot a container disk, which is blank at every start.", False)
     pod_network: str = setting(Choice("bridge", "masquerade", "none"), "How guests join the pod network.", "bridge")
     networks: tuple[str, ...] = setting(ListOf(_NETWORK), "Multus networks. The first has the node's address.", ())
     network_data: Mapping[str, Any] = setting(Document(), "The network configuration for cloud-init.", {})

@@ -104,6 +104,7 @@ def read_machine(vm: Json, instance: Instance | None, cluster: str) -> Machine:
         created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
         host_key=host_key if uid and pinned_for == uid else "",
         evacuating=bool(live and live.must_leave and state is not State.DELETING),
+        ephemeral=not persistent,
         details={
             "namespace": metadata["namespace"],
             "status": dig(vm, "status", "printableStatus") or "",

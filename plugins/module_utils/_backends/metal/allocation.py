@@ -38,8 +38,7 @@ class Allocation:
 
     @property
     def uid(self) -> str:
-        # Allocations that are older than the field have no UUID.
-        return str(self._allocation.get("allocationuuid") or f"{self.hardware_id}@{self._allocation['created']}")
+        return str(self._allocation["allocationuuid"])
 
     @property
     def hostname(self) -> str:

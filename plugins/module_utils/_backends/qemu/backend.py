@@ -23,8 +23,8 @@ from ..._model.route import SshRoute
 from ..._model.spec import ClusterSpec, MachineSpec, PoolSpec, Role
 from ..._model.values import GIB, Cidr, Duration, Version, format_size
 from ..base import Backend, Context, NewMachine
-from . import process
-from .disk import BaseImage, base_image, fill_folder, is_url, qemu_img
+from . import passt, process
+from .disk import BaseImage, base_image, fill_folder, is_url, qemu_img, take_in_links
 from .store import Record, Store
 from .switch import Switch
 
@@ -69,6 +69,17 @@ class QemuBackend(Backend[QemuSettings]):
             if subnet.overlaps(taken):
                 hint = "Keep it apart from network.pod_cidr, network.service_cidr and QEMU's own 10.0.2.0/24."
                 raise InvalidInput("qemu.subnet", f"{subnet} overlaps {taken}.", hint=hint)
+
+    def where(self) -> str:
+        return "virtual machines on this controller"
+
+    def has_internet(self, pool: PoolSpec) -> bool:
+        return bool(pool.settings.internet)
+
+    def caveat(self, pool: PoolSpec) -> str:
+        if not pool.settings.internet:
+            return "they have no internet, and so can pull no image (qemu.internet: true gives it)"
+        return "" if passt.is_installed() else "they reach this controller's loopback (installing passt prevents that)"
 
     def machines(self) -> Sequence[Machine]:
         return [machine for name in self._store.names() if (machine := self.find(name))]
@@ -264,8 +275,11 @@ class QemuBackend(Backend[QemuSettings]):
             record = replace(record, api_port=process.free_port(record.api_port, {*taken, record.ssh_port}))
         self._store.write(folder, record)
         chosen = accelerator(spec.settings.accelerator, record.architecture)
-        command = process.command_line(folder, record, chosen, self._switch.folder, self._store.monitor(record))
-        run_program(command, subject=spec.name, what="the start", timeout=120, progress=progress)
+        take_in_links(folder)
+        monitor = self._store.monitor(record)
+        with passt.serving(monitor.with_suffix(".net"), spec.name, record, progress) as way_out:
+            command = process.command_line(folder, record, chosen, self._switch.folder, monitor, way_out)
+            run_program(command, subject=spec.name, what="the start", timeout=120, progress=progress)
 
     def _stop(self, name: str, *, grace: float) -> None:
         monitor = self._store.monitor(self._record(name))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from ipaddress import IPv4Interface
 from pathlib import Path
 
-from ..._errors import InvalidInput
+from ..._errors import InvalidInput, MachinistError
+from ..._folders import cache_folder
 from ..._image.download import fetch
 from ..._image.hypervisor import write_seed
 from ..._image.node_image import ensure_node_image
 from ..._image.programs import require_program, run_program
+from ..._model.digest import digest
 from ..._model.spec import PoolSpec
 from ..._model.values import format_size
 from ..._progress import Progress
@@ -57,15 +61,40 @@ def base_image(pool: PoolSpec, version: str, architecture: str, progress: Progre
 
 def fill_folder(folder: Path, name: str, record: Record, base: BaseImage, user_data: str) -> None:
     folder.mkdir(mode=0o700)
-    for link, source in base.files.items():
-        try:
-            # A hard link keeps the machine whole when the cache is emptied or the image replaced.
-            os.link(source, folder / link)
-        except OSError:
-            (folder / link).symlink_to(source)
+    for name_there, source in base.files.items():
+        keep(source, folder / name_there)
     qemu_img("create", "-q", "-f", "qcow2", "-b", "base", "-F", base.format, folder / "disk.qcow2", str(record.disk))
     meta_data = json.dumps({"instance-id": record.uid, "local-hostname": name})
     write_seed(folder / "seed.iso", user_data, meta_data, json.dumps(_network_config(record.address)))
+
+
+def keep(source: Path, target: Path) -> None:
+    """Give a machine a file of its own, whatever becomes of `source`. Machines of a cluster share one copy."""
+    if source.is_relative_to(cache_folder()):  # What is there never changes.
+        with contextlib.suppress(OSError):
+            os.link(source, target)
+            return
+    copies, facts = target.parent.parent / ".images", source.stat()
+    copy = copies / digest((str(source), facts.st_size, facts.st_mtime_ns), 24)
+    copies.mkdir(exist_ok=True)
+    for unused in [file for file in copies.iterdir() if file != copy and file.stat().st_nlink == 1]:
+        unused.unlink()
+    try:
+        if not copy.exists():
+            shutil.copyfile(source, copies / "draft")
+            (copies / "draft").rename(copy)
+        os.link(copy, target)
+    except OSError as error:
+        raise MachinistError(f"Cannot copy {source} to {copies}: {error.strerror}.") from error
+
+
+def take_in_links(folder: Path) -> None:
+    """The first release made symbolic links where a hard one failed."""
+    for link in [file for file in folder.iterdir() if file.is_symlink() and file.exists()]:
+        draft = folder / f".{link.name}"
+        draft.unlink(missing_ok=True)
+        keep(link.resolve(), draft)
+        draft.replace(link)
 
 
 def qemu_img(*arguments: str | Path) -> str:

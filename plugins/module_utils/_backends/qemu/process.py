@@ -41,13 +41,25 @@ def free_port(wanted: int, taken: Collection[int]) -> int:
     raise MachinistError("No port of 127.0.0.1 is free.")
 
 
-def command_line(folder: Path, record: Record, accelerator: str, switch: Path, monitor: Path) -> list[str]:
+def forwarded_ports(record: Record) -> dict[int, int]:
+    return {own: its for own, its in ((record.ssh_port, 22), (record.api_port, 6443)) if own}
+
+
+def command_line(
+    folder: Path, record: Record, accelerator: str, switch: Path, monitor: Path, passt: Path | None = None
+) -> list[str]:
     way_in, on_subnet = mac_addresses(record.address)
-    ports = {record.ssh_port: 22, record.api_port: 6443}
-    forwards = "".join(f",hostfwd=tcp:127.0.0.1:{own}-{FORWARD_ADDRESS}:{its}" for own, its in ports.items() if own)
+    network = f"user,id=in,ipv6=off,restrict={'off' if record.internet else 'on'}" + "".join(
+        f",hostfwd=tcp:127.0.0.1:{own}-{FORWARD_ADDRESS}:{its}" for own, its in forwarded_ports(record).items()
+    )
+    if passt:
+        network = f"stream,id=in,server=off,addr.type=unix,addr.path={in_option(passt)}"
     boot = firmware_arguments(record.architecture)
     if record.kernel_arguments:
-        arguments = record.kernel_arguments + RESTART_AFTER_PANIC + kernel_tuning(accelerator)
+        # The first release stored it for every accelerator.
+        arguments = (
+            record.kernel_arguments.removesuffix(" mitigations=off") + RESTART_AFTER_PANIC + kernel_tuning(accelerator)
+        )
         boot = ["-kernel", str(folder / "kernel"), "-initrd", str(folder / "initrd"), "-append", arguments]
     return [
         *machine_arguments(record.architecture, accelerator),
@@ -57,7 +69,7 @@ def command_line(folder: Path, record: Record, accelerator: str, switch: Path, m
         *("-drive", f"file={in_option(folder / 'disk.qcow2')},if=virtio,format=qcow2,discard=unmap"),
         *("-drive", f"file={in_option(folder / 'seed.iso')},if=virtio,format=raw,readonly=on"),
         *("-device", "virtio-rng-pci"),
-        *("-netdev", f"user,id=in,ipv6=off,restrict={'off' if record.internet else 'on'}{forwards}"),
+        *("-netdev", network),
         *("-device", f"virtio-net-pci,netdev=in,mac={way_in},romfile="),
         *("-netdev", f"vde,id=subnet,sock={in_option(switch)}"),
         *("-device", f"virtio-net-pci,netdev=subnet,mac={on_subnet},romfile="),

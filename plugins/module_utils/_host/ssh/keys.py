@@ -48,10 +48,19 @@ def ensure_key(path: Path) -> None:
 def public_keys(ssh: Ssh, credentials: Credentials) -> list[str]:
     """Of the keys that the user gave; if none, of the agent's; if it has none, of the default files."""
     passphrase = credentials.ssh_key_passphrase
-    lines = [public_key_of(ssh.private_key_file, passphrase)] if ssh.private_key_file else []
+    lines = [_named_line(ssh.private_key_file, passphrase)] if ssh.private_key_file else []
     if credentials.ssh_private_key:
         lines.append(_public_half(credentials.ssh_private_key.encode(), passphrase, TEXT_FIELD))
     return list(dict.fromkeys(lines or _agent_lines() or _default_lines(passphrase)))
+
+
+def keys_to_admit(ssh: Ssh, credentials: Credentials) -> list[str]:
+    """Those that get root on a new machine: the ones that the user named, or the only one at hand."""
+    keys = public_keys(ssh, credentials)
+    if keys[1:] and not (ssh.private_key_file or credentials.ssh_private_key):
+        hint = "Name the one that gets root on new machines; for a key in ssh-agent, its .pub file will do."
+        raise InvalidInput(FILE_FIELD, f"is not set, and there are {len(keys)} keys to choose from.", hint=hint)
+    return keys
 
 
 def public_key_of(path: Path | str, passphrase: str = "") -> str:
@@ -166,6 +175,13 @@ def _first_string(data: bytes) -> tuple[bytes, bytes]:
 
 def _no_private_key(field: str) -> InvalidInput:
     return InvalidInput(field, "is not an ed25519, ECDSA or RSA private key.", hint="Give the key, not its .pub file.")
+
+
+def _named_line(path: str, passphrase: str) -> str:
+    """As in OpenSSH, the file may be the public half of a key in the agent."""
+    text = read_key_file(path).decode("utf-8-sig", errors="replace")
+    held = [] if "PRIVATE KEY" in text else [line for line in _agent_lines() if text.startswith(line)]
+    return held[0] if held else public_key_of(path, passphrase)
 
 
 def _agent_lines() -> list[str]:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import shlex
+from pathlib import Path
 from typing import Any
 
 from ..shell import Login
@@ -20,8 +21,7 @@ _PINNED_ALIAS = "machinist-pinned"
 # $1 names the tunnel; the rest is for ssh. Of callers that start at once, one gets the port and the others find its
 # control socket. The credential expires before an idle tunnel ends, so that a long-lived client comes back here.
 _TUNNEL = """\
-status=$MACHINIST_CREDENTIAL
-unset MACHINIST_CREDENTIAL
+status=$(cat "$MACHINIST_CREDENTIAL_FILE") || exit 1
 folder=${XDG_RUNTIME_DIR:-/tmp}/machinist-$(id -u)
 mkdir -m 700 "$folder" 2>/dev/null
 [ -O "$folder" ] && [ ! -L "$folder" ] || { echo "$folder is not a folder of yours." >&2; exit 1; }
@@ -52,10 +52,21 @@ def arguments(login: Login) -> list[str]:
     return _machine_options(login, resolve(login), [])
 
 
-def tunnel_user(
-    login: Login, local_port: int, certificate_pem: str, key_pem: str, *, remote_port: int = 6443
-) -> dict[str, Any]:
-    """A kubeconfig's `user` for the server https://127.0.0.1:local_port, which opens the tunnel when it is needed."""
+def unreachable(reason: str) -> list[str]:
+    """Options with which every login fails at once and says why, whoever has the machine's old address."""
+    command = shlex.join(["sh", "-c", 'printf "%s\\n" "$0" >&2', " ".join(reason.split())])
+    return ["-F", os.devnull, *_options(ControlPath="none", ProxyCommand=command.replace("%", "%%"))]
+
+
+def tunnel_credential(certificate_pem: str, key_pem: str) -> str:
+    return json.dumps({"clientCertificateData": certificate_pem, "clientKeyData": key_pem})
+
+
+def tunnel_user(login: Login, local_port: int, credential_file: Path, *, remote_port: int = 6443) -> dict[str, Any]:
+    """A kubeconfig's `user` for the server https://127.0.0.1:local_port, which opens the tunnel when it is needed.
+
+    The key is in a file of its own, as `kubectl config view` masks nothing under `exec`.
+    """
     endpoint = resolve(login)
     unattended = _options(BatchMode="yes", ConnectTimeout=60, ServerAliveInterval=15, ServerAliveCountMax=6)
     words = [
@@ -66,13 +77,12 @@ def tunnel_user(
         *_destination_words(endpoint),
     ]
     name = hashlib.sha256(json.dumps(words).encode()).hexdigest()[:12]
-    credential = json.dumps({"clientCertificateData": certificate_pem, "clientKeyData": key_pem})
     return {
         "exec": {
             "apiVersion": _EXEC_API,
             "command": "sh",
             "args": ["-c", _TUNNEL, "machinist-tunnel", name, *words],
-            "env": [{"name": "MACHINIST_CREDENTIAL", "value": credential}],
+            "env": [{"name": "MACHINIST_CREDENTIAL_FILE", "value": str(credential_file)}],
             "interactiveMode": "Never",
         }
     }
@@ -80,7 +90,7 @@ def tunnel_user(
 
 def _machine_options(login: Login, endpoint: SshTarget, common: list[str]) -> list[str]:
     rule = rule_for(login, endpoint)
-    words = _pinned(rule.key) if isinstance(rule, Pinned) else _known_hosts(login, endpoint)
+    words = _pinned(login, rule.key) if isinstance(rule, Pinned) else _known_hosts(login, endpoint)
     if login.own_key_file:
         words += _options(IdentityFile=_path(login.own_key_file))
     return words + _way_to(login, endpoint, common)
@@ -98,15 +108,20 @@ def _way_to(login: Login, endpoint: SshTarget, common: list[str]) -> list[str]:
     return words + (_options(ProxyCommand=endpoint.proxy_command) if endpoint.proxy_command else [])
 
 
-def _pinned(key: str) -> list[str]:
-    words = _options(UserKnownHostsFile=os.devnull, GlobalKnownHostsFile=os.devnull, LogLevel="ERROR")
+def _pinned(login: Login, key: str) -> list[str]:
+    words = _options(GlobalKnownHostsFile=os.devnull, LogLevel="ERROR", CheckHostIP="no")
     if not key:
-        return words + _options(StrictHostKeyChecking="no")
+        login.pin_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        words += _options(UserKnownHostsFile=_path(str(login.pin_file)), HostKeyAlias=login.pin_alias or login.name)
+        return words + _options(StrictHostKeyChecking="accept-new", HashKnownHosts="no", UpdateHostKeys="no")
     key = parse_public_key(key, "The recorded host key")
     command = f"/bin/echo {_PINNED_ALIAS} {key}"
     words += _options(HostKeyAlgorithms=key.split()[0].replace("ssh-rsa", "rsa-sha2-512,rsa-sha2-256"))
     return words + _options(
-        StrictHostKeyChecking="yes", CheckHostIP="no", HostKeyAlias=_PINNED_ALIAS, KnownHostsCommand=command
+        StrictHostKeyChecking="yes",
+        UserKnownHostsFile=os.devnull,
+        HostKeyAlias=_PINNED_ALIAS,
+        KnownHostsCommand=command,
     )
 
 

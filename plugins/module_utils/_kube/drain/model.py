@@ -19,7 +19,10 @@ MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
 @dataclass(frozen=True)
 class DrainOptions:
-    """`timeout` covers the whole drain, volumes included. Without `grace_period` each pod has its own."""
+    """`timeout` covers the whole drain, volumes included. Without `grace_period` each pod has its own.
+
+    With `patient`, a pod that may not be evicted is waited for, and does not refuse the drain.
+    """
 
     timeout: float = 300
     force: bool = False
@@ -28,6 +31,7 @@ class DrainOptions:
     grace_period: int | None = None
     wait_for_volumes: bool = False
     uncordon_on_failure: bool = False
+    patient: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout <= MAX_SECONDS:
@@ -127,7 +131,7 @@ def judge(pod: Pod, options: DrainOptions, *, node_dead: bool) -> tuple[Fate, st
     if pod.has_emptydir and not options.delete_emptydir_data:
         objections.append("would lose its emptyDir data (allow with delete_emptydir_data)")
     if objections and not pod.finished:
-        return Fate.REFUSED, " and ".join(objections)
+        return Fate.COMPLETES if options.patient else Fate.REFUSED, " and ".join(objections)
     return Fate.EVICT, "has not been evicted yet"
 
 

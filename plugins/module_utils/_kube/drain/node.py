@@ -66,10 +66,12 @@ def drain(
     return result()
 
 
-def preview(client: KubeClient, node_name: str, options: DrainOptions) -> DrainResult:
+def preview(
+    client: KubeClient, node_name: str, options: DrainOptions, listing: PodListing | None = None
+) -> DrainResult:
     """Changes nothing. `evicted` could go at once and `blocked` would have to wait. Refuses what `drain` refuses."""
     node = read_node(client, node_name)
-    listing = list_pods(client, node_name)
+    listing = listing or list_pods(client, node_name)
     _refuse_objections(node, listing, options)
     dead = is_dead(node)
     judged = [(pod, *judge(pod, options, node_dead=dead)) for pod in listing.pods]
@@ -127,7 +129,6 @@ def _refuse_objections(node: Json, listing: PodListing, options: DrainOptions) -
         result = DrainResult(cordoned=is_cordoned(node), node_dead=is_dead(node), ignored=ignored, blocked=blockers)
         raise Refused(
             f"Will not drain {node['metadata']['name']}: {describe(blockers)}.",
-            hint="Nothing has changed.",
             details=result.as_results(),
         )
 

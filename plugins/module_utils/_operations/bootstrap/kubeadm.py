@@ -18,7 +18,7 @@ class Kubeadm(Method):
     logs_in = True
 
     def install(self, host: Visit, facts: ClusterFacts) -> None:
-        host.run(host.scripts.host())
+        host.run(host.scripts.host(facts))
         if not host.probe.joined:
             host.install(kubeadm=host.scripts.kubeadm_version(facts), kubelet=host.pool.kubernetes_version)
         host.run(host.scripts.runtime(facts))

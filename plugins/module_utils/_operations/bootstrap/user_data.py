@@ -34,7 +34,7 @@ class UserData(Method):
         invitation = context.invitations.for_user_data(facts, pool, spec.name)
         every = {
             Phase.TRUST: scripts.trust(facts),
-            Phase.HOST: scripts.host(),
+            Phase.HOST: scripts.host(facts),
             Phase.PACKAGES: scripts.job(packages),
             Phase.RUNTIME: scripts.runtime(facts),
             Phase.ENDPOINT: scripts.endpoint(facts, view.api_addresses),

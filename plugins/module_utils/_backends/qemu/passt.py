@@ -1,0 +1,54 @@
+"""A guest's way to the internet. QEMU's own also leads to the controller's loopback, and passt's need not."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..._errors import MachinistError
+from ..._image.programs import find_program, run_program
+from ..._progress import Progress
+from .process import FORWARD_ADDRESS, forwarded_ports
+from .store import Record
+
+GATEWAY, NAME_SERVER = "10.0.2.2", "10.0.2.3"
+
+
+def is_installed() -> bool:
+    return find_program("passt") is not None
+
+
+@contextlib.contextmanager
+def serving(path: Path, name: str, record: Record, progress: Progress) -> Iterator[Path | None]:
+    """Gives the socket for QEMU, or None if the machine must do without. passt ends when its one client does."""
+    started = _start(path, name, record, progress)
+    try:
+        yield path if started else None
+    except BaseException:
+        _dismiss(path)
+        raise
+
+
+def _dismiss(path: Path) -> None:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(path))
+
+
+def _start(path: Path, name: str, record: Record, progress: Progress) -> bool:
+    if not (record.internet and (program := find_program("passt"))):
+        return False
+    command = [program, "--one-off", "--quiet", "--socket", str(path), "--runas", f"{os.getuid()}:{os.getgid()}"]
+    command += ["--ipv4-only", "--address", FORWARD_ADDRESS, "--netmask", "24", "--gateway", GATEWAY, "--no-map-gw"]
+    command += ["--mtu", "1500", "--dns-forward", NAME_SERVER]
+    for own, its in forwarded_ports(record).items():
+        command += ["--tcp-ports", f"127.0.0.1/{own}:{its}"]
+    path.unlink(missing_ok=True)
+    try:
+        run_program(command, subject=name, what="passt", timeout=30, progress=progress)
+    except MachinistError as error:
+        progress.say(name, f"can reach this controller's loopback, as passt did not start: {error}")
+        return False
+    return True

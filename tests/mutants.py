@@ -1,0 +1,100 @@
+"""Takes out each safety rule in turn, on a copy of the collection, and fails if the tests still pass.
+
+Run it as `python -m tests.mutants [WORD...]`, for the rules whose names have one of the words.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[1]
+SOURCE = CHECKOUT / "plugins/module_utils"
+SCENES = ("tests/histories", "--deselect=tests/histories/test_histories.py")
+
+# The rule, its file, its text, what takes its place, and the tests if they are not the scenes.
+RULES = [
+    ("etcd's gate before an update", "_run/gates.py", "check_disturbance(members, member)", "pass"),
+    ("the gate of API servers", "_run/gates.py", "if member.address in ready and", "if False and"),
+    ("the executor passes gates", "_run/executor.py", "pass_gate(context, operation, operation.gate)", "pass"),
+    ("quorum at a removal", "_model/quorum.py", "    if leaving.learner:", "    if True:"),
+    ("the leader moves first", "_operations/etcd.py", "if leaving.leader and leaving.healthy:", "if False:"),
+    ("no join beside a dead member", "_plan/rollout.py", "* bool(dead)", "* 0"),
+    ("one control plane at a time", "_plan/sequences.py", '"control planes", 1,', '"control planes", 9,'),
+    ("budgets", "_run/budgets.py", "len(self._holders[b]) < b.size", "True"),
+    ("failures end a budget", "_run/budgets.py", "self._failures[budget] += failed", "pass"),
+    ("marks before a delete", "_operations/machine.py", "= owned(context, operation)\n    if found is", "= context.found(operation)\n    if found is"),
+    ("marks before a power call", "_run/executor.py", "if handler.owns:", "if False:"),
+    ("the UID of a machine", "_run/context.py", "if expected and uid != expected", "if False and uid != expected"),
+    ("the UID of a deleted Node", "_kube/nodes.py", ", uid=node.uid)", ")"),
+    ("marks name our cluster", "_model/machine.py", "labels.get(CLUSTER_LABEL) != cluster or ", ""),
+    ("a lost Lease", "_kube/lease.py", "if self.held and not self._is_fresh():", "if False:"),
+    ("a displaced run", "_kube/lease.py", "if self._run_id in _displaced(lease):", "if False:"),
+    ("a live Lease", "_kube/lease.py", "if holder and not self._has_ended(lease):", "if False:"),
+    ("a second look after the Lease", "_commands/flow.py", "if quiet <= time.monotonic() - started:", "if False:"),
+    ("check mode", "_commands/flow.py", "        if self.session.check_mode:\n            return R", "        if False:\n            return R"),
+    ("confirmation for a control plane", "_plan/census.py", "* world.is_control_plane(name)]", "* 0]"),
+    ("confirmation past max_delete", "_plan/plan.py", "if removals > limit:", "if False:"),
+    ("confirmation for an emptied pool", "_plan/census.py", 'return "" if stays else', 'return "" if True else'),
+    ("confirmation for a Ready Node", "_plan/census.py", 'not found" * node.alive', 'not found" * 0'),
+    ("confirmation for a Node's hint", "_plan/census.py", ", approval=_hinted(name))", ")"),
+    ("confirmation for an unwritten count", "_plan/census.py", '"" if pool.counted else', '"" if True else'),
+    ("confirmation for unnamed restarts", "_plan/power.py", "* (names is None and", "* (False and"),
+    ("confirmation for volumes", "_plan/costs.py", "* bool(loses and claims)", "* 0"),
+    ("a digest covers the operations", "_plan/plan.py", "for operation in self.operations:\n            fields", "for operation in ():\n            fields"),
+    ("a pause approves nothing new", "_commands/cluster_apply.py", "plan if approved is None else", "plan if True else"),
+    ("a selection brings no deletion", "_commands/flow.py", "if plan.unmet:", "if False:"),
+    ("others' cordons", "_operations/node.py", "if node.cordon in set(Activity):\n        lift = partial(uncordon, name=node.name, only_ours=True", "if True:\n        lift = partial(uncordon, name=node.name, only_ours=False"),
+    ("a cordon exempts from repair", "_plan/repair.py", "elif node and node.unschedulable and", "elif False and"),
+    ("a foreign CA", "_operations/joining.py", "if host.probe.joined and authority_of(ca)", "if False and authority_of(ca)"),
+    ("another cluster's kubeconfig", "_plan/census.py", "if world.elsewhere and not world.nodes:", "if False:", "tests/integration/test_join_cluster.py"),
+    ("no second cluster", "_plan/converge.py", "if world.api is ApiState.LOST:", "if False:"),
+    ("stored digests", "_model/digest.py", "sort_keys=True)", 'sort_keys=True, separators=",:")'),
+    ("could not try", "_run/handler.py", "if untried else", "if False else"),
+    ("tries are bounded", "_plan/repair.py", "MAX_TRIES = 3", "MAX_TRIES = 99"),
+    ("max_unhealthy", "_plan/repair.py", "if len(self.unhealthy) > allowed:", "if False:"),
+    ("max_delete in repairs", "_plan/repair.py", "if deletes and self._deletions <= 0:", "if False:"),
+    ("no repair destroys a volume", "_plan/repair.py", " or volumes or pods.refusal", " or pods.refusal"),
+    ("volumes before a delete", "_operations/machine.py", "{*context.volumes(found.name)}", "set()"),
+    ("a volume's name stays free", "_model/naming.py", "taken |= world.volumes.keys()", "pass"),
+    ("drains are tried first", "_plan/costs.py", 'next(filter(None, refusals), "")', '""'),
+    ("a teardown waits for orphans", "_plan/removal.py", "(control_plane and keeps_cluster)", "False"),
+    ("problems fail the run", "_commands/failures.py", "    if problems:", "    if False:"),
+    ("a Node's record names no file", "_observe/world.py", 'for key in ("user", "port", "proxy_jump") if', 'for key in set(record.host) - {"address"} if'),
+    ("a reset names its claim", "_host/reset.py", '"$STATE/machine.json" || exit 0', '"$STATE/machine.json" || true', "tests/integration/test_given_back.py"),
+]  # fmt: skip
+
+
+def passes(file="", text="", replacement="", *tests):
+    with tempfile.TemporaryDirectory(prefix="mutant") as folder:
+        collection = Path(folder, "ansible_collections/machinist/k8s")
+        for part in ("meta", "plugins"):
+            shutil.copytree(CHECKOUT / part, collection / part)
+        if file:
+            source = collection / "plugins/module_utils" / file
+            source.write_text(source.read_text().replace(text, replacement))
+            compile(source.read_text(), file, "exec")
+        command = [sys.executable, "-m", "pytest", "-xq", "-p", "no:cacheprovider", *(tests or SCENES)]
+        done = subprocess.run(command, cwd=CHECKOUT, env={**os.environ, "PYTHONPATH": folder}, capture_output=True)
+    if done.returncode not in (0, 1):
+        sys.exit(f"The tests did not run with {file} changed:\n{done.stdout.decode()[-2000:]}")
+    return done.returncode == 0
+
+
+def main(words):
+    if not passes():
+        sys.exit("The tests fail with no rule taken out.")
+    chosen = [rule for rule in RULES if not words or any(word in rule[0] for word in words)]
+    unguarded = []
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        for (name, *_), survives in zip(chosen, threads.map(lambda rule: passes(*rule[1:]), chosen), strict=True):
+            print(f"{'UNGUARDED' if survives else 'guarded':9}  {name}", flush=True)
+            unguarded += [name] * survives
+    sys.exit(f"{len(unguarded)} of {len(chosen)} rules have no test." if unguarded else 0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
