@@ -63,7 +63,7 @@ def test_what_would_narrow_a_run_is_refused(run, cloud, tmp_path):
     assert "names: is null" in run("ansible-playbook", "-e", "@shop.yml", "play.yml", status=2)
     assert len(cloud.inventory()) == 2
     run(*provision, "-i", "machinist.yml", "--limit", "localhost,cluster_shop")
-    run(*teardown, "-i", "machinist.yml", "--limit", "localhost")
+    run(*teardown, "-i", "machinist.yml", "-i", "localhost,", "--limit", "localhost")
     assert not cloud.inventory()
 
 
