@@ -120,7 +120,10 @@ def test_a_nameless_learner_then_the_leader_and_never_the_last_member_are_remove
     assert "leadership" in trio.remove(leader, through=survivor)[0]
     assert len(trio.members(survivor, healthy=[survivor, other])) == 2
     assert trio.remove(leader, through=survivor) == []
+    leaving = find_member(trio.through(survivor).members(), other, [])
     trio.remove(other, through=survivor)
+    trio.members(survivor, healthy=[survivor])
+    trio.through(survivor).remove(leaving)  # As after a lost reply. Only etcd's words tell that it is gone.
     assert len(trio.members(survivor, healthy=[survivor])) == 1
     with pytest.raises(Refused, match="last member"):
         trio.remove(survivor, through=survivor)

@@ -36,7 +36,8 @@ if is_due certificates; then
     update-ca-trust extract
   else
     has update-ca-certificates || install_packages ca-certificates
-    for link in /etc/ssl/certs/machinist-*.pem; do [ -e "$link" ] || rm -f "$link"; done
+    # It would leave our links, by name and by hash, when their file is gone.
+    find /etc/ssl/certs -xtype l \( -name 'machinist-*' -o -lname 'machinist-*' \) -delete
     update-ca-certificates
   fi
   # It reads the system's certificates only once.

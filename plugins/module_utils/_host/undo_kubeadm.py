@@ -50,7 +50,8 @@ BEGIN {
   while ((getline line < ENVIRON["FOUND"]) > 0) { split(line, word, " "); before[line]; before[word[1]] }
   chains = "^(KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|MARK-MASQ|MARK-DROP|FORWARD|FIREWALL"
   chains = chains "|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|KUBELET-CANARY|PROXY-(CANARY|FIREWALL)|IPVS-(OUT-)?FILTER)$"
-  chains = chains "|KUBE-(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z0-9]+$|CNI-(HOSTPORT|DN)-|FLANNEL-|cali-|(OLD_)?CILIUM_)"
+  chains = chains "|KUBE-IPTABLES-HINT$|KUBE-(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z0-9]+$"
+  chains = chains "|CNI-(HOSTPORT|DN)-|FLANNEL-|cali-|(OLD_)?CILIUM_)"
 }
 /^\*/ { split("", gone); flush = remove = ""; print }
 /^:/ && substr($1, 2) ~ chains && !($1 in before) {

@@ -142,6 +142,7 @@ class QemuBackend(Backend[QemuSettings]):
                     memory=spec.pool.memory or DEFAULT_MEMORY,
                     disk=spec.pool.disk or max(DEFAULT_DISK, base.size),
                     internet=spec.settings.internet,
+                    name_server=passt.NAME_SERVER * spec.settings.internet,
                     kernel_arguments=base.kernel_arguments,
                 )
                 draft = store.scrap_folder(spec.name)

@@ -65,7 +65,9 @@ def fill_folder(folder: Path, name: str, record: Record, base: BaseImage, user_d
         keep(source, folder / name_there)
     qemu_img("create", "-q", "-f", "qcow2", "-b", "base", "-F", base.format, folder / "disk.qcow2", str(record.disk))
     meta_data = json.dumps({"instance-id": record.uid, "local-hostname": name})
-    write_seed(folder / "seed.iso", user_data, meta_data, json.dumps(_network_config(record.address)))
+    write_seed(
+        folder / "seed.iso", user_data, meta_data, json.dumps(_network_config(record.address, record.name_server))
+    )
 
 
 def keep(source: Path, target: Path) -> None:
@@ -104,14 +106,15 @@ def qemu_img(*arguments: str | Path) -> str:
     )
 
 
-def _network_config(address: str) -> dict[str, object]:
+def _network_config(address: str, name_server: str) -> dict[str, object]:
     way_in, on_subnet = mac_addresses(address)
     # Services need some default route. Where the internet is on, that of DHCP wins by its lower metric.
     nowhere = {"to": "0.0.0.0/0", "via": str(IPv4Interface(address).network[1]), "metric": 2000}
+    resolver = {"nameservers": {"addresses": [name_server]}} if name_server else {}
     return {
         "version": 2,
         "ethernets": {
-            "wan0": {"match": {"macaddress": way_in}, "set-name": "wan0", "dhcp4": True},
+            "wan0": {"match": {"macaddress": way_in}, "set-name": "wan0", "dhcp4": True, **resolver},
             "lan0": {
                 "match": {"macaddress": on_subnet},
                 "set-name": "lan0",

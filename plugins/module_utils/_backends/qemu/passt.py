@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,8 +38,18 @@ def _dismiss(path: Path) -> None:
         client.connect(str(path))
 
 
+def _resolves_on_loopback() -> bool:
+    with contextlib.suppress(OSError):
+        return not re.search(rb"(?m)^nameserver\s+(?!127\.)\d+\.", Path("/etc/resolv.conf").read_bytes())
+    return True
+
+
 def _start(path: Path, name: str, record: Record, progress: Progress) -> bool:
     if not (record.internet and (program := find_program("passt"))):
+        return False
+    if not record.name_server and _resolves_on_loopback():
+        # An older passt offers such a guest no name server at all.
+        progress.say(name, "can reach this controller's loopback, which it needs for DNS; a new machine would not")
         return False
     command = [program, "--one-off", "--quiet", "--socket", str(path), "--runas", f"{os.getuid()}:{os.getgid()}"]
     command += ["--ipv4-only", "--address", FORWARD_ADDRESS, "--netmask", "24", "--gateway", GATEWAY, "--no-map-gw"]

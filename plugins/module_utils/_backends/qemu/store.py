@@ -32,6 +32,7 @@ class Record:
     memory: int
     disk: int
     internet: bool
+    name_server: str = ""  # The one that its seed names, beside those of DHCP.
     kernel_arguments: str = ""
     ssh_port: int = 0
     api_port: int = 0
