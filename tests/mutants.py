@@ -4,6 +4,7 @@ Run it as `python -m tests.mutants [WORD...]`, for the rules whose names have on
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -68,7 +69,8 @@ RULES = [
 ]  # fmt: skip
 
 
-def passes(file="", text="", replacement="", *tests):
+def first_failure(file="", text="", replacement="", *tests):
+    """The name of a test; empty if all pass."""
     with tempfile.TemporaryDirectory(prefix="mutant") as folder:
         collection = Path(folder, "ansible_collections/machinist/k8s")
         for part in ("meta", "plugins"):
@@ -77,22 +79,23 @@ def passes(file="", text="", replacement="", *tests):
             source = collection / "plugins/module_utils" / file
             source.write_text(source.read_text().replace(text, replacement))
             compile(source.read_text(), file, "exec")
-        command = [sys.executable, "-m", "pytest", "-xq", "-p", "no:cacheprovider", *(tests or SCENES)]
+        command = [sys.executable, "-m", "pytest", "-xq", "-rfE", "-p", "no:cacheprovider", *(tests or SCENES)]
         done = subprocess.run(command, cwd=CHECKOUT, env={**os.environ, "PYTHONPATH": folder}, capture_output=True)
     if done.returncode not in (0, 1):
         sys.exit(f"The tests did not run with {file} changed:\n{done.stdout.decode()[-2000:]}")
-    return done.returncode == 0
+    return re.findall(r"(?m)^(?:FAILED|ERROR) (\S+)", done.stdout.decode())[0] if done.returncode else ""
 
 
 def main(words):
-    if not passes():
-        sys.exit("The tests fail with no rule taken out.")
     chosen = [rule for rule in RULES if not words or any(word in rule[0] for word in words)]
     unguarded = []
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        for (name, *_), survives in zip(chosen, threads.map(lambda rule: passes(*rule[1:]), chosen), strict=True):
-            print(f"{'UNGUARDED' if survives else 'guarded':9}  {name}", flush=True)
-            unguarded += [name] * survives
+        for test in threads.map(lambda tests: first_failure("", "", "", *tests), {rule[4:] for rule in chosen}):
+            if test:
+                sys.exit(f"{test} fails with no rule taken out.")
+        for (name, *_), test in zip(chosen, threads.map(lambda rule: first_failure(*rule[1:]), chosen), strict=True):
+            print(f"{name:40}{test or 'UNGUARDED'}", flush=True)
+            unguarded += [name] * (not test)
     sys.exit(f"{len(unguarded)} of {len(chosen)} rules have no test." if unguarded else 0)
 
 

@@ -11,6 +11,7 @@ author: The machinist.k8s contributors
 description:
   - When KubeVirt asks a VM to leave its host, this drains its Node, lets the VM go once it is drained or
     C(timeouts.evacuation) has passed, and uncordons the Node when it is back.
+  - It evicts only what C(drain) allows. Other pods are waited for until that time has passed.
 extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names

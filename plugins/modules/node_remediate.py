@@ -14,6 +14,8 @@ description:
   - Above C(limits.max_unhealthy) it repairs nothing and fails. While the API cannot be read it deletes nothing.
   - The plan lists every repair that may follow. A later one runs only if the earlier was carried out and did not help.
     It needs no O(confirm); a digest there holds it to that plan.
+  - It deletes at most C(limits.max_delete) machines, and none that holds a local volume. It leaves alone a Node that
+    somebody has cordoned or annotated with C(cluster.x-k8s.io/skip-remediation).
   - It fails, after doing what it can, if an unhealthy machine is left unrepaired.
 extends_documentation_fragment:
   - machinist.k8s.cluster

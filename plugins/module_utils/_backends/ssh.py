@@ -78,6 +78,9 @@ class SshBackend(Backend[SshSettings]):
         if pool.bootstrap is Bootstrap.CLOUD_INIT:
             raise InvalidInput(f"{pool.path}.bootstrap", "an existing host takes no user data.", hint="Use ssh.")
 
+    def where(self) -> str:
+        return "the given hosts"
+
     def machines(self) -> Sequence[Machine]:
         return ()
 

@@ -43,6 +43,9 @@ class MultipassBackend(Backend[MultipassSettings]):
     def validate(cls, pool: PoolSpec, cluster: ClusterSpec) -> None:
         check_declared(pool, cluster)
 
+    def where(self) -> str:
+        return "virtual machines on this controller"
+
     def machines(self) -> Sequence[Machine]:
         return side_by_side(self._measured, self._survey.all(), limit=8)
 
