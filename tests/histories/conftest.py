@@ -1,4 +1,9 @@
+import copy
+import functools
+import gc
+
 import pytest
+import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import ensure_key
 
 from tests.histories.history import History
@@ -11,6 +16,10 @@ def new_history(tmp_path_factory):
     ensure_key(folder / "key")
     with scheduled(), pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(folder))
+        # For speed alone: the same few documents are parsed in every run, and pytest's own objects are many.
+        parse = functools.lru_cache(1000)(yaml.safe_load)
+        patch.setattr(yaml, "safe_load", lambda text: copy.deepcopy(parse(text)))
+        gc.freeze()
         yield lambda seed: History(seed, folder / "key")
 
 

@@ -12,7 +12,7 @@ from .._model.world import ApiState, World
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe
 from .._plan.converge import converge
-from .._plan.operation import Kind, Pause
+from .._plan.operation import Kind, Pause, machines_in
 from .._plan.plan import Plan
 from .._plan.select import within
 from .._waiting import NotYet, wait_for
@@ -30,12 +30,13 @@ def cluster_apply(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRe
         raise InvalidInput("run_id", "is needed with approved.", hint="Give the one that the paused task returned.")
     with open_run(call, clients) as run:
         session, stale_kubeconfig = run.session, False
-        made = [id.split("/")[1] for id in approved or () if id.startswith(f"{Kind.CREATE}/")]
+        made = sorted(machines_in(approved or (), Kind.CREATE), key=number_of)
+        doomed = machines_in(approved or (), Kind.DESTROY) - machines_in(approved or (), Kind.BEGIN)
 
         def goal(world: World) -> Plan:
             nonlocal stale_kubeconfig
-            pauses, prefer = [Pause(point) for point in params["pauses"]], sorted(made, key=number_of)
-            plan = converge(session.declared, world, forget=params["forget"], prefer=prefer, pauses=pauses)
+            pauses = [Pause(point) for point in params["pauses"]]
+            plan = converge(session.declared, world, forget=params["forget"], prefer=made, doomed=doomed, pauses=pauses)
             stale_kubeconfig = not plan.partial and not kubeconfig_is_current(session, world, plan)
             return plan if approved is None else within(plan, set(approved))
 

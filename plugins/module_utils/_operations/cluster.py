@@ -30,7 +30,7 @@ def configure(context: RunContext, operation: Operation) -> None:
     wanted = {"version": str(view.facts.version), **record, **session.declared.cluster_record()}
     wanted |= {"policies": mode} if (mode := operation.arguments["policies"]) else {}
     wanted["init_configuration"] = record.get("init_configuration", wanted["init_configuration"])
-    if just_started and view.facts.stable_name:
+    if not record and view.facts.stable_name:
         wanted["endpoints"] = ",".join(view.api_addresses)
     changed = {key for key in wanted if wanted[key] != record.get(key)}
     session.begin(cluster.name, "configuring the cluster")

@@ -69,17 +69,26 @@ def removal_step(sequences: Sequences, chain: Chain, name: str, departure: Depar
 
 
 class Census:
-    """`forget` names orphans to give up on. New machines take the names in `prefer` where those are free.
+    """`forget` names orphans to give up on.
+
+    So that a later task of a run chooses as the first did, new machines take the names in `prefer` where those are
+    free, and the machines in `doomed` are the first to be surplus.
 
     Unless it `decides`, only those leave whose removal has begun or whose machine is gone.
     held: machines whose begun work waits for tasks of the user's that this run lacks.
     """
 
     def __init__(
-        self, sequences: Sequences, forget: Collection[str] = (), prefer: Sequence[str] = (), *, decides: bool = True
+        self,
+        sequences: Sequences,
+        forget: Collection[str] = (),
+        prefer: Sequence[str] = (),
+        doomed: Collection[str] = (),
+        *,
+        decides: bool = True,
     ) -> None:
         self._sequences, self._cluster, self._world = sequences, sequences.cluster, sequences.world
-        self._forget, self._prefer, self._decides = set(forget), prefer, decides
+        self._forget, self._prefer, self._doomed, self._decides = set(forget), prefer, doomed, decides
         self._names_taken: defaultdict[str, int] = defaultdict(int)
         self.leaving: dict[str, Departure] = {}
         self.staying: defaultdict[str, list[FoundMachine]] = defaultdict(list)
@@ -239,13 +248,15 @@ class Census:
     def _worth(self, found: FoundMachine) -> tuple[int, ...]:
         """The lowest goes first."""
         world, node = self._world, self._world.nodes.get(found.name)
+        outdated = bool(needing_replacement(self._sequences.declared, world, found))
         return (
             found.name == world.initialiser or found.name in self.held,
+            found.name not in self._doomed,
             not (node and node.goes_first),
-            found.name in world.volumes,
+            found.name in world.volumes and not outdated,  # An outdated one loses them either way.
             not self.is_broken(found),
-            not (node and node.unschedulable),
-            not needing_replacement(self._sequences.declared, world, found),
+            not (node and node.unschedulable and node.cordon not in set(Activity)),
+            not outdated,
             bool(node and node.complete),
             -number_of(found.name),
         )

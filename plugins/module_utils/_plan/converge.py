@@ -33,6 +33,7 @@ def converge(
     *,
     forget: Collection[str] = (),
     prefer: Sequence[str] = (),
+    doomed: Collection[str] = (),
     pauses: Collection[Pause] = (),
     machines_only: bool = False,
 ) -> Plan:
@@ -45,7 +46,7 @@ def converge(
     sequences = Sequences(declared, world, pauses=pauses)
     if world.api is ApiState.UNKNOWN and not machines_only:
         return wake(sequences, [found for found in world.machines.values() if found.spec.pool.makes_nodes])
-    return _Converge(sequences, Census(sequences, forget, prefer), machines_only).plan()
+    return _Converge(sequences, Census(sequences, forget, prefer, doomed), machines_only).plan()
 
 
 def wake(sequences: Sequences, machines: Sequence[FoundMachine]) -> Plan:

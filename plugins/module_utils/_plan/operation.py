@@ -161,3 +161,8 @@ class Operation:
             "others": list(self.others),
             "arguments": dict(self.arguments),
         }
+
+
+def machines_in(ids: Sequence[str], kind: Kind) -> set[str]:
+    """Those that the operations of this kind act on."""
+    return {id.split("/")[1] for id in ids if id.startswith(f"{kind}/")}

@@ -107,6 +107,9 @@ class Plan:
     @cached_property
     def operations(self) -> Sequence[Operation]:
         own = {operation.id: operation for step in self.steps for operation in step.operations}
+        if len(own) != sum(len(step.operations) for step in self.steps):
+            # One would hide the other, and what comes after that would be skipped without a word.
+            raise AssertionError("Two operations of the plan have the same ID.")
         closing = [operation for operation in self.closing if not own.keys().isdisjoint(operation.closes)]
         return list((own | {operation.id: operation for operation in closing}).values())
 

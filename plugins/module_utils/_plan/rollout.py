@@ -81,8 +81,10 @@ class Rollout:
                 and name in world.machines
                 and not (departure.outdated or departure.successor)
             ):
-                pool = world.machines[name].spec.pool
-                every.append(Needs(name=name, pool=pool, version=differences.of_version(world.nodes.get(name), pool)))
+                pool, entry = world.machines[name].spec.pool, world.work_on(name)
+                changes = differences.of_version(world.nodes.get(name), pool)
+                unfinished = Work.UPDATE if entry and entry.work is Work.UPDATE else None
+                every.append(Needs(name=name, pool=pool, version=changes, unfinished=unfinished))
         components = {each.name: self._components(each.name, Stage.COMPONENTS) for each in every if each.version}
         cluster_wide: list[Operation] = []
         if not components and world.facts.version not in (None, version):

@@ -140,7 +140,7 @@ class Sequences:
             chain.add(Kind.MARK, subject, gate=gate, work=str(Work.REMOVE), pauses=points, forget=forget, **where)
         ]
         if drains:
-            self._pause(chain, subject, Pause.BEFORE_DRAIN, entry)
+            self._pause(chain, subject, Pause.BEFORE_DRAIN, entry, work=str(Work.REMOVE))
         if control_plane and world.facts.stable_name:
             undoable.append(chain.add(Kind.MAP_ENDPOINTS, subject, others=self._workers()))
         if drains:
@@ -241,7 +241,7 @@ class Sequences:
             for kind, arguments in before:
                 chain.add(kind, subject, **arguments)
             if drains:
-                self._pause(chain, subject, Pause.BEFORE_DRAIN, entry)
+                self._pause(chain, subject, Pause.BEFORE_DRAIN, entry, work=str(work))
                 self._drain(chain, subject, work, entry)
         for kind, arguments in deeds:
             chain.add(kind, subject, gate=gate, **arguments)
@@ -311,15 +311,15 @@ class Sequences:
 
     def _drain(self, chain: Chain, subject: Subject, work: Work, entry: Entry | None) -> Operation:
         drain = chain.add(Kind.DRAIN, subject, work=str(work), **vars(self.cluster.drain))
-        self._pause(chain, subject, Pause.AFTER_DRAIN, entry)
+        self._pause(chain, subject, Pause.AFTER_DRAIN, entry, work=str(work))
         return drain
 
     def _points(self, *points: Pause) -> list[str]:
         return [str(point) for point in points if point in self._pauses]
 
-    def _pause(self, chain: Chain, subject: Subject, point: Pause, entry: Entry | None) -> None:
+    def _pause(self, chain: Chain, subject: Subject, point: Pause, entry: Entry | None, **arguments: str) -> None:
         if point in self._pauses and not (entry and point in entry.passed):
-            chain.add(Kind.PAUSE, subject, point=str(point))
+            chain.add(Kind.PAUSE, subject, point=str(point), **arguments)
 
 
 def _way_to(host: Host, **more: str) -> dict[str, Any]:
