@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 QEMU := $(if $(filter aarch64,$(shell uname -m)),qemu-system-arm qemu-efi-aarch64,qemu-system-x86)
 VM_PACKAGES := $(QEMU) qemu-utils vde2 passt mmdebstrap debian-archive-keyring e2fsprogs uidmap openssh-client
-TEST_PACKAGES := $(VM_PACKAGES) curl genisoimage git gnupg iproute2 openssh-server shellcheck sudo util-linux
+TEST_PACKAGES := $(VM_PACKAGES) curl genisoimage git gnupg iproute2 iptables openssh-server shellcheck sudo util-linux
 DEMO := ansible-playbook machinist.k8s.demo -e machinist_demo_backend=$(BACKEND)
 
 .PHONY: demo demo-down test test-quick test-playbooks test-vm test-slow histories mutants lint demo-tools test-tools

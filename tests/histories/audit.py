@@ -4,8 +4,8 @@ _JOINING = ("prepare", "init", "join", "finish_join", "await_healthy")
 _ON_ITS_MACHINE = {
     **dict.fromkeys(("create", "claim"), ("create",)),
     **dict.fromkeys(("delete", "reset"), ("destroy",)),
-    **dict.fromkeys(("cloud_init", "host", "kubeadm", "network"), _JOINING),
-    **dict.fromkeys(("trust", "runtime"), (*_JOINING, "configure")),
+    **dict.fromkeys(("cloud_init", "host", "kubeadm"), _JOINING),
+    **dict.fromkeys(("trust", "runtime", "network"), (*_JOINING, "configure")),
     "power": ("power",),
     "resize": ("resize",),
     "evacuate": ("evacuate",),

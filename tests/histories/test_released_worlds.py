@@ -36,16 +36,19 @@ def old(new_history):
     return load(new_history(0))
 
 
-def test_a_settled_one_only_gets_its_hosts_noted(old):
-    assert steps(old) == [("record", "")]
+def test_a_settled_one_only_gets_its_hosts_noted_and_its_network_renewed(old):
+    names = sorted(computer.name for computer in old.world.computers if computer.kubelet)
+    assert sorted(steps(old)) == [*(("configure", name) for name in names), ("record", "")]
     old.provision(confirm="")
-    assert changes(old) == []
+    assert sorted(line for line in changes(old) if "/nodes/" not in line) == [f"network on {name}" for name in names]
+    assert steps(old) == []
     assert not old.differences()
 
 
 def test_its_old_values_are_not_recorded(old):
     old.pool("work")["image"] = "two"
-    assert old.call("cluster_plan")["steps"][1]["changes"] == [{"key": "image", "old": "(not recorded)", "new": "two"}]
+    changed = [step["changes"] for step in old.call("cluster_plan")["steps"]]
+    assert [{"key": "image", "old": "(not recorded)", "new": "two"}] in changed
 
 
 def test_its_labels_and_taints_still_leave_with_the_declaration(old):

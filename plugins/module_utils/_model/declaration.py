@@ -15,7 +15,9 @@ from .values import without_files
 from .world import ClusterFacts, World
 
 # These can change on a running node.
-IN_PLACE = (Phase.TRUST, Phase.RUNTIME, Phase.ENDPOINT)
+IN_PLACE = (Phase.TRUST, Phase.RUNTIME, Phase.ENDPOINT, Phase.NETWORK)
+# Raising it gives running nodes this release's service of the built-in network.
+NETWORK_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Declaration:
         return self.cluster.network.cni == "builtin" and (facts.builtin_network or not self.cluster.join)
 
     def digest_of(self, phase: Phase, pool: PoolSpec) -> str:
-        """Of the declared inputs, not of our scripts, so that a new release alone changes no machine."""
+        """Of the declared inputs, not of our scripts, so that a new release alone replaces no machine."""
         key = (phase, pool.name)
         if key not in self._digests:
             cluster = self.cluster
@@ -51,6 +53,7 @@ class Declaration:
             inputs = {
                 Phase.TRUST: (cluster.proxy, cluster.trusted_cas, self.secrets if cluster.proxy else ""),
                 Phase.RUNTIME: (cluster.registries, cluster.proxy, cluster.trusted_cas, self.secrets),
+                Phase.NETWORK: NETWORK_REVISION,
                 Phase.KUBEADM: (
                     pool.kubeadm,
                     cluster.cloud_provider,

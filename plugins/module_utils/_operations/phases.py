@@ -55,6 +55,7 @@ def _apply(context: RunContext, operation: Operation, node: Node, phases: Sequen
             Phase.TRUST: lambda: host.scripts.trust(view.facts),
             Phase.RUNTIME: lambda: host.scripts.runtime(view.facts),
             Phase.ENDPOINT: lambda: host.scripts.endpoint(view.facts, view.api_addresses),
+            Phase.NETWORK: lambda: host.scripts.network(view.facts),
         }
         endpoints = None
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._model.declaration import Declaration
+from .._model.declaration import NETWORK_REVISION, Declaration
 from .._model.node import Node, label_changes, owned, taint_id, wanted_taints
 from .._model.phases import Phase, Reason
 from .._model.settings import (
@@ -57,6 +57,8 @@ def of_phases(declared: Declaration, world: World, node: Node, pool: PoolSpec, p
     for phase in phases:
         if node.record and phase is Phase.ENDPOINT:
             changes.append(of_addresses(",".join(node.record.endpoints), world))
+        elif phase is Phase.NETWORK:
+            changes.append(Change("the built-in network", "an earlier revision", f"revision {NETWORK_REVISION}"))
         elif node.record:
             old = world.journal.settings.get(f"{phase}.{node.record.condition(phase).digest}")
             groups = {Phase.TRUST: ["proxy", "trusted_cas"], Phase.RUNTIME: ["registries"], Phase.KUBEADM: ["kubeadm"]}
