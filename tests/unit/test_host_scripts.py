@@ -16,13 +16,22 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     system,
     trust,
 )
+from ansible_collections.machinist.k8s.plugins.module_utils._host.kubeadm_config import kube_vip_manifest
+from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
+from ansible_collections.machinist.k8s.plugins.module_utils._host.undo_kubeadm import UNDO_KUBEADM
 from ansible_collections.machinist.k8s.plugins.module_utils._image.archives import File, write_tree
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
-from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Kubeadm, Packages, Proxy, Registry
+from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import (
+    Kubeadm,
+    KubeVip,
+    Packages,
+    Proxy,
+    Registry,
+)
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec, PoolSpec, Role
 from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
 
-from tests.lab.fake_root import FakeRoot
+from tests.lab.fake_root import FakeRoot, recording
 from tests.lab.repository import CNI_PLUGINS, certificate, pem
 
 OLD, NEW = Version(1, 33, 4), Version(1, 34, 3)
@@ -81,7 +90,7 @@ def test_a_bare_host_is_prepared_once_and_company_settings_can_be_taken_back(hos
     assert {"swapoff -a", "setenforce 0", "modprobe br_netfilter", "systemctl -q enable kubelet.service"} < set(calls)
     assert host.read("/etc/selinux/config") == "SELINUX=permissive\n"
     assert host.read("/state/firewall") == host.read("/state/firewall-permanent")
-    assert host.read("/state/firewall").split() == [*system.PORTS, "10.244.0.0/16"]
+    assert host.read("/state/firewall").split() == [*system.PORTS, "4177/udp", "10.244.0.0/16"]
     assert host.read("/state/bundle") == COMPANY.trusted_cas[0]
     secret = {
         path: mode for path, (text, mode) in host.files("/etc", "/var").items() if "robot" in text or "%40" in text
@@ -336,3 +345,35 @@ def test_a_configuration_that_cannot_be_edited_is_left_alone(host, given, messag
 def test_a_user_name_needs_a_password():
     with pytest.raises(InvalidInput, match=r"registries.docker.io.username: has no password"):
         runtime.runtime_script(COMPANY, Credentials(), NEW)
+
+
+def test_the_empty_tables_of_containerds_default_file_are_no_obstacle(host):
+    host.install("containerd.io", "kubeadm-1.34.3")
+    registry = '[plugins."io.containerd.grpc.v1.cri".registry'
+    host.write(CONFIG, f'version = 2\n{registry}]\n  config_path = ""\n{registry}.configs]\n  {registry}.mirrors]\n')
+    host.apply(configure(COMPANY))
+    assert 'config_path = "/etc/containerd/certs.d"' in host.read(CONFIG)
+
+
+def test_containerd_2_gets_one_folder_of_hosts_and_no_list(host):
+    host.install("containerd.io", "kubeadm-1.34.3")
+    host.write(CONFIG, VERSION_3.replace("config_path = ''", "config_path = '/etc/a:/etc/b'"))
+    host.apply(configure(COMPANY))
+    assert 'config_path = "/etc/a"' in host.read(CONFIG)
+    assert host.read("/etc/a/docker.io/hosts.toml")
+
+
+def test_a_red_hat_host_gets_the_missing_modules_of_its_running_kernel(host):
+    host.write("/state/lean-kernel", "")
+    assert "update it and reboot" in host.failure(prepare())
+    host.write("/packages/kernel-modules-extra-6.12.0-55.el10.x86_64/state/extra-modules", "")
+    host.apply(prepare())
+    assert host.path("/sys/module/br_netfilter").exists()
+
+
+def test_a_reset_takes_kube_vips_address_off_the_host(host):
+    host.write("/usr/bin/ip", recording("ip", ""))
+    host.write("/usr/bin/kubeadm", recording("kubeadm", "rm /etc/kubernetes/manifests/*"))
+    manifest = kube_vip_manifest(KubeVip(address="192.0.2.7"), "eth0", "/admin.conf")
+    host.write("/etc/kubernetes/manifests/kube-vip.yaml", manifest)
+    assert host.apply(Script("undo", UNDO_KUBEADM + "undo_kubeadm", {"STATE": "/state"}))[-1].endswith("192.0.2.7/32")

@@ -19,7 +19,7 @@ done
 text=$(<"$result")
 case ${text//[$' \n']/} in *'"errors":[]'*) exit 0 ;; esac
 tail -n 12 /var/log/cloud-init-output.log || true
-echo "cloud-init failed: ${text//$'\n'/}"
+echo "cloud-init failed: ${text//$'\n'/}. If that does no harm, add cloud_init to skip_phases."
 exit 1
 """
 

@@ -176,7 +176,7 @@ for name in kubeadm kubelet kubectl; do
   if [ -f /var/lib/dpkg/info/$name.md5sums ] || [ -s /var/lib/dpkg/info/$name.list ]; then
     if [ "$(dpkg-query -W -f '${db:Status-Want}' $name)" = install ]; then
       note_change held:$name yes
-      apt-mark hold $name
+      patiently apt-mark hold $name
     fi
   fi
 done

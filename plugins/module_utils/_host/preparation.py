@@ -45,28 +45,45 @@ with_proxy() ( if [ -f $PROXY_FILE ]; then set -a; . $PROXY_FILE; fi; "$@" )
 # These keep the packages' own scripts, and needrestart, from restarting services.
 unattended() { with_proxy env SYSTEMD_OFFLINE=1 NEEDRESTART_SUSPEND=1 DEBIAN_FRONTEND=noninteractive "$@" < /dev/null; }
 require_family() { [ -n "$family" ] || fail "This machine lacks $*, and has neither apt-get nor dnf."; }
-update_lists() {
-  local tries output
-  for ((tries = 0; tries < 60; tries++)); do
-    if output=$(unattended apt-get -q update 2>&1) || [[ $output != *"Could not get lock"* ]]; then break; fi
+# apt waits for only one of its locks, and a fresh host's unattended upgrade holds each in turn. Sets `output`.
+patiently() {
+  local status told='' deadline=$((SECONDS + 1800)) locked='Could not get lock|locked by another process'
+  while true; do
+    status=0
+    output=$(LC_ALL=C unattended "$@" 2>&1) || status=$?
+    [[ $status != 0 && $output =~ $locked ]] || break
+    [ $SECONDS -lt $deadline ] || fail "Waited 1800 s for another apt or dpkg to end: $output"
+    [ -n "$told" ] || echo "Waiting for another apt or dpkg to end."
+    told=yes
     sleep 5
   done
-  # A broken source of no concern to us is no reason to stop; the installation tells.
   echo "$output"
+  return $status
+}
+update_lists() {
+  local output url said
+  # A broken source of no concern to us is no reason to stop.
+  patiently apt-get -q update || true
+  for url in ${REPOSITORIES:-}; do
+    if said=$(grep -F "$url/" <<< "$output" | grep -iE '^[EW]: .*(signature|not signed)'); then
+      advice="apt rejects the repository: $said Give a mirror in packages.repository, or packages.directory."
+    fi
+  done
 }
 install_packages() {
+  local advice="Check the version, packages.repository, proxy and trusted_cas."
   require_family "$@"
   if [ $family = debian ]; then
     if is_due packages; then unattended dpkg --force-confold --configure -a || true; fi
     update_lists
     make_due packages
-    unattended apt-get -qy -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold --no-install-recommends \
+    patiently apt-get -qy -o Dpkg::Options::=--force-confold --no-install-recommends \
       --fix-broken --no-remove --allow-downgrades --allow-change-held-packages install "$@"
   else
     make_due packages
     local ours=(/etc/yum.repos.d/machinist-*.repo)
     unattended dnf -y ${ours:+"--enablerepo=machinist-*"} install "$@"
-  fi || fail "Could not install $*. Check the version, packages.repository, proxy and trusted_cas."
+  fi || fail "Could not install $*. $advice"
   make_due units
   settle packages
 }

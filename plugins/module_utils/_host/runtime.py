@@ -155,11 +155,15 @@ default $runtime.containerd.runtimes.runc runtime_type \"io.containerd.runc.v2\"
 set $runtime.containerd.runtimes.runc.options SystemdCgroup true"
 find_hosts_folder "$text"
 if [ -n "$REGISTRIES" ]; then
-  if [[ $text =~ ${line}\[plugins[^]]*\.registry\.(mirrors\.|configs\.[^]]*\.tls) ]]; then
+  old_style='\[plugins[^]]*\.registry\.(mirrors\.|configs\.[^]]*\.tls)'
+  if [[ $text =~ $line$old_style ]]; then
     fail "$config has registry.mirrors or TLS settings, which containerd refuses beside hosts.toml files." \
       "Move them to the declaration's registries."
   fi
-  edits+=$'\n'"default $images.registry config_path \"$hosts\""
+  # containerd 2 pulls through a service that takes a list of folders for the name of one.
+  hosts_mode=set
+  [ "$format" != 2 ] || hosts_mode=default
+  edits+=$'\n'"$hosts_mode $images.registry config_path \"$hosts\""
 fi
 text=$(printf %s "$text" | EDITS=$edits awk "$EDITOR_PROGRAM")$'\n'
 if [ -n "$LOGINS" ]; then

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ipaddress import IPv4Network
 
 from .._model.spec import ClusterSpec, PoolSpec
+from .network import TUNNEL_PORT
 from .preparation import BASICS, PACKAGE_MANAGER
 from .script import Script
 
@@ -30,8 +31,10 @@ fi
 
 set_file /etc/modules-load.d/machinist.conf "$MODULES" 644
 for module in $MODULES; do
-  [ -d "/sys/module/$module" ] || modprobe "$module" ||
-    fail "The kernel module $module cannot be loaded. Install the modules of the running kernel, or reboot."
+  if [ -d "/sys/module/$module" ] || modprobe "$module"; then continue; fi
+  # Cloud images of EL 10 lack this package. Without a version, dnf would install that of a newer kernel.
+  [ "$family" = redhat ] && unattended dnf -y install "kernel-modules-extra-$(uname -r)" && modprobe "$module" ||
+    fail "The kernel module $module cannot be loaded. Install the running kernel's modules, or update it and reboot."
 done
 # Named to come after 99-sysctl.conf, where hardened images turn forwarding off.
 set_file /etc/sysctl.d/99-zz-machinist.conf "$SYSCTLS" 644
@@ -95,12 +98,13 @@ undo_host() {
 
 
 def host_script(cluster: ClusterSpec, pool: PoolSpec, pod_range: IPv4Network | None) -> Script:
+    tunnel = [f"{TUNNEL_PORT}/udp"] if cluster.network.cni == "builtin" else []
     variables = {
         "SWAP_OFF": "" if cluster.kubeadm.kubelet_configuration.get("failSwapOn") is False else "yes",
         "MODULES": "".join(f"{module}\n" for module in MODULES),
         "SYSCTLS": "".join(f"{name} = 1\n" for name in SYSCTLS),
         "SELINUX": pool.selinux,
-        "PORTS": " ".join((*CONTROL_PLANE_PORTS * pool.is_control_plane, *PORTS)),
+        "PORTS": " ".join((*CONTROL_PLANE_PORTS * pool.is_control_plane, *PORTS, *tunnel)),
         "POD_RANGE": str(pod_range or ""),
     }
     return Script("host", BASICS + PACKAGE_MANAGER + _HOST, variables)

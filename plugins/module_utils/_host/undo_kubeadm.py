@@ -17,9 +17,12 @@ note_network() {
 # With no kubeconfig, kubeadm asks no API server, which may be gone. We remove etcd members ourselves.
 UNDO_KUBEADM = r"""
 undo_kubeadm() {
-  local skip=remove-etcd-member tasks
+  local skip=remove-etcd-member tasks vip=/etc/kubernetes/manifests/kube-vip.yaml
   # That phase empties /var/lib/etcd on any machine, whosever it is.
   if [ -e /etc/kubernetes/manifests/etcd.yaml ]; then : > "$STATE/etcd-is-ours"; skip=; fi
+  if [ -f $vip ]; then
+    sed -n '/"name": "address"/{n;s/.*"value": "\([0-9.]*\)".*/\1/p}' $vip > "$STATE/virtual-address"
+  fi
   if command -v kubeadm >/dev/null; then
     kubeadm reset --force --cleanup-tmp-dir --kubeconfig=/nonexistent --ignore-preflight-errors=all \
       --cri-socket=unix:///run/containerd/containerd.sock ${skip:+"--skip-phases=$skip"}
@@ -33,6 +36,9 @@ undo_kubeadm() {
   rm -rf /etc/kubernetes/{manifests/*,pki,tmp}
   rm -f /etc/kubernetes/{admin,super-admin,kubelet,bootstrap-kubelet,controller-manager,scheduler}.conf
   if [ -e "$STATE/etcd-is-ours" ]; then rm -rf /var/lib/etcd/member; rm "$STATE/etcd-is-ours"; fi
+  # kube-vip is killed before it can give its address up.
+  if [ -s "$STATE/virtual-address" ]; then ip -4 address flush to "$(< "$STATE/virtual-address")/32"; fi
+  rm -f "$STATE/virtual-address"
   put_back_files
 }
 put_back_files() {
@@ -51,7 +57,7 @@ BEGIN {
   chains = "^(KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|MARK-MASQ|MARK-DROP|FORWARD|FIREWALL"
   chains = chains "|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|KUBELET-CANARY|PROXY-(CANARY|FIREWALL)|IPVS-(OUT-)?FILTER)$"
   chains = chains "|KUBE-IPTABLES-HINT$|KUBE-(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z0-9]+$"
-  chains = chains "|CNI-(HOSTPORT|DN)-|FLANNEL-|cali-|(OLD_)?CILIUM_)"
+  chains = chains "|CNI-(HOSTPORT|DN)-|MACHINIST-|FLANNEL-|cali-|(OLD_)?CILIUM_)"
 }
 /^\*/ { split("", gone); flush = remove = ""; print }
 /^:/ && substr($1, 2) ~ chains && !($1 in before) {
@@ -80,7 +86,7 @@ undo_network() {{
     esac
   done
   ip route flush proto 177 2>/dev/null || true
-  for link in cni0 flannel.1 kube-ipvs0 vxlan.calico cilium_host cilium_net cilium_vxlan; do
+  for link in cni0 machinist0 flannel.1 kube-ipvs0 vxlan.calico cilium_host cilium_net cilium_vxlan; do
     was_found "/sys/class/net/$link" || ip link delete "$link" 2>/dev/null || true
   done
   for family in iptables ip6tables; do
