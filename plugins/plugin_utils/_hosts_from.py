@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import yaml
-from ansible import constants, context
+from ansible import constants
 from ansible.errors import AnsibleError
+from ansible.plugins.loader import connection_loader
 
 from ..module_utils._errors import InvalidInput
 from ..module_utils._model.fields import Section, is_empty, nearest
+from ..module_utils._model.parser import as_data
 from ..module_utils._model.spec import MAX_MACHINES, Host
 from ..module_utils._model.values import DNS_LABEL
 from ._ssh_arguments import ssh_settings
@@ -27,10 +28,12 @@ _SSH = {
     "port": ("ansible_ssh_port", "ansible_port"),
     "private_key_file": ("ansible_ssh_private_key_file", "ansible_private_key_file"),
 }
-_ARGUMENTS = ("ansible_ssh_extra_args", "ansible_ssh_common_args", "ansible_ssh_args")
+_ARGUMENTS = ("ssh_extra_args", "ssh_common_args", "ssh_args")  # Each is also a variable, after ansible_.
 _CHECKING = ("ansible_ssh_host_key_checking", "ansible_host_key_checking")
 _PASSWORDS = {
     "ssh_password": ("ansible_ssh_password", "ansible_ssh_pass", "ansible_password"),
+    "ssh_private_key": ("ansible_ssh_private_key", "ansible_private_key"),
+    "ssh_key_passphrase": ("ansible_ssh_private_key_passphrase", "ansible_private_key_passphrase"),
     "sudo_password": ("ansible_sudo_pass", "ansible_become_pass", "ansible_become_password"),
 }
 _SSH_CONNECTIONS = ("", "ssh", "smart", "paramiko", "paramiko_ssh")
@@ -77,14 +80,15 @@ class InventoryHost:
         name = name or self.name.partition(".")[0].lower().replace("_", "-")
         return DNS_LABEL.parse(name, self._field("machinist_node_name"))
 
-    def declared(self, fallback: Mapping[str, str]) -> dict[str, Any]:
-        """An item of a pool's `hosts`."""
+    def declared(self, said: Collection[str]) -> dict[str, Any]:
+        """An item of a pool's `hosts`. Ansible's own settings count for the keys of `ssh` that are not `said`."""
         connection = self._text("ansible_connection")
         if connection.rpartition(".")[2] not in _SSH_CONNECTIONS:
             hint = "Take the host out of the group, or give it an SSH connection."
             raise InvalidInput(self._field("ansible_connection"), f"is {connection}, and we log in by SSH.", hint=hint)
-        ssh = dict(fallback)
-        for variable in _ARGUMENTS:
+        defaults = _ansible_defaults(tuple(name for name in _ARGUMENTS if f"ansible_{name}" not in self._variables))
+        ssh = {key: value for key, value in defaults.items() if key not in said}
+        for variable in (f"ansible_{name}" for name in _ARGUMENTS):
             ssh |= ssh_settings(self._text(variable), self._field(variable))
         ssh |= {key: value for key, variables in _SSH.items() if (value := self._text(*variables))}
         if checking := self._text(*_CHECKING).lower():
@@ -131,8 +135,9 @@ def resolve_hosts(arguments: Mapping[str, Any], inventory: Inventory) -> dict[st
             if pool.get("hosts"):
                 raise InvalidInput(field, "stands beside hosts.", hint="Give one of them, or make two pools.")
             members = inventory.members(group, field)
-            fallback = _ansible_defaults(cluster.get("ssh"), pool.get("ssh"))
-            pool = {**pool, "hosts": [host.declared(fallback) for host in members.values()]}
+            sections = [ssh for ssh in (cluster.get("ssh"), pool.get("ssh")) if isinstance(ssh, Mapping)]
+            said = {key for ssh in sections for key in ssh if not is_empty(ssh[key])}
+            pool = {**pool, "hosts": [host.declared(said) for host in members.values()]}
             passwords |= {name: found for name, host in members.items() if (found := host.passwords())}
         resolved.append(pool)
     credentials = _with_passwords(arguments.get("credentials"), passwords)
@@ -146,22 +151,24 @@ def _group_of(pool: Any) -> str:
 
 def _as_mapping(cluster: Any) -> Mapping[str, Any]:
     if isinstance(cluster, str) and "hosts_from" in cluster:
-        with contextlib.suppress(yaml.YAMLError, RecursionError, ValueError):
-            cluster = next(filter(None, yaml.safe_load_all(str(cluster))), None)
-        if isinstance(cluster, Mapping):
-            cluster = cluster.get("machinist_cluster", cluster)
+        cluster = as_data(cluster)
     return cluster if isinstance(cluster, Mapping) else {}
 
 
-def _ansible_defaults(*sections: Any) -> dict[str, str]:
-    """What ansible.cfg and the command line say, as far as the declaration is silent."""
-    said = {key for ssh in sections if isinstance(ssh, Mapping) for key in ssh if not is_empty(ssh[key])}
-    defaults = {
-        "user": context.CLIARGS.get("remote_user"),
-        "private_key_file": context.CLIARGS.get("private_key_file"),
-        "host_key_checking": "" if constants.config.get_config_value("HOST_KEY_CHECKING") else "accept_new",
-    }
-    return {key: str(value) for key, value in defaults.items() if value and key not in said}
+@functools.cache
+def _ansible_defaults(arguments: tuple[str, ...]) -> dict[str, str]:
+    """What ansible.cfg, the environment and the command line tell Ansible's ssh connection."""
+    connection_loader.get("ssh", class_only=True)  # Loading it makes its options known.
+
+    def option(name: str) -> Any:
+        return constants.config.get_config_value(name, plugin_type="connection", plugin_name="ssh")
+
+    defaults: dict[str, str] = {}
+    for name in arguments:
+        defaults |= ssh_settings(option(name) or "", f"Ansible's {name}")
+    named = {"user": "remote_user", "port": "port", "private_key_file": "private_key_file"}
+    defaults |= {key: str(value) for key, name in named.items() if (value := option(name))}
+    return defaults | ({} if option("host_key_checking") else {"host_key_checking": "accept_new"})
 
 
 def _with_passwords(credentials: Any, passwords: Mapping[str, Mapping[str, str]]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ _KEYS = {
     "identityfile": "private_key_file",
     "port": "port",
     "proxyjump": "proxy_jump",
+    "proxykey": "proxy_key_file",
     "user": "user",
     "userknownhostsfile": "known_hosts_file",
 }
@@ -26,24 +28,25 @@ def ssh_settings(arguments: str, field: str) -> dict[str, str]:
     """As for OpenSSH, the first value of an option wins. Options that do not change the way in are passed over."""
     options = _options(arguments, field)
     if options.get("proxycommand", "none") != "none":
-        options.setdefault("proxyjump", _jump_of(options["proxycommand"], field))
+        options = _jump_of(options["proxycommand"], field) | options
     settings = {key: options[name].strip('"') for name, key in _KEYS.items() if options.get(name, "none") != "none"}
     if checking := options.get("stricthostkeychecking", "").lower():
         settings["host_key_checking"] = "accept_new" if checking in ("no", "off", "false", "accept-new") else "strict"
     return settings
 
 
-def _jump_of(command: str, field: str) -> str:
+def _jump_of(command: str, field: str) -> dict[str, str]:
     """`ssh -W %h:%p bastion` is the older spelling of a jump host."""
     program, _, arguments = command.strip('"').partition(" ")
     options = _options(arguments, field)
-    plain = not options.keys() & {"identityfile", "configfile", "proxycommand", "proxyjump"}
+    plain = not options.keys() & {"proxycommand", "proxyjump"} and options.get("configfile", os.devnull) == os.devnull
     forwards = options.get("forward") in ("%h:%p", "[%h]:%p")
     if not (PurePath(program).name == "ssh" and forwards and plain and "destination" in options):
         raise InvalidInput(field, "has a ProxyCommand that is more than `ssh -W %h:%p HOST`.", hint=_HINT)
     user, _, host = options["destination"].rpartition("@")
     user, port = options.get("user", user), options.get("port")
-    return f"{user}@" * bool(user) + host + f":{port}" * bool(port)
+    jump = f"{user}@" * bool(user) + host + f":{port}" * bool(port)
+    return {"proxyjump": jump, "proxykey": options.get("identityfile", "none")}
 
 
 def _options(arguments: str, field: str) -> dict[str, str]:

@@ -71,6 +71,8 @@ class MemoryShell:
     def close(self):
         pass
 
+    forwards = True
+
     def forward(self, host, port):
         """The port is the machine's number, which is how `connect` finds it."""
         return int(self.computer.uid.removeprefix("uid"))

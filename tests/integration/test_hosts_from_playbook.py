@@ -1,5 +1,7 @@
 """hosts_from through ansible-playbook, on real sshd."""
 
+import yaml
+
 from tests.lab import playbooks
 from tests.lab.sshd import SshHost
 
@@ -51,3 +53,32 @@ def test_a_group_becomes_a_pool(tmp_path):
         assert "Accepted publickey" not in b.log()
         assert a.logins() > b.logins(), "each login to b passes through a"
         assert "$(secret)" not in output
+
+
+def test_ansibles_own_settings_and_a_key_as_text_lead_to_the_host(tmp_path):
+    with SshHost(tmp_path, "gate") as gate, SshHost(tmp_path, "a") as a:
+        lines = ["Host inner", "HostName 127.0.0.1", f"ProxyJump root@127.0.0.1:{gate.port}"]
+        (tmp_path / "ssh_config").write_text("\n".join([*lines, "Host *", f"UserKnownHostsFile {a.known_hosts}"]))
+        variables = {"ansible_user": "root", "ansible_private_key": a.key_file.read_text()}
+        playbooks.write(tmp_path / "hosts.yml", {"rack": {"hosts": {"inner": variables}}})
+        cluster = {
+            "name": "shop",
+            "backend": "ssh",
+            "bootstrap": "none",
+            "pools": [{"name": "a", "hosts_from": "rack"}],
+        }
+        retyped = {**cluster, "pools": [{"name": "a", "labels": {True: "x"}}]}
+        play = playbooks.local_play(
+            {"machinist.k8s.machine_create": {"cluster": cluster}},
+            {
+                "machinist.k8s.cluster_plan": {"cluster": retyped},
+                "register": "plan",
+                "failed_when": "'has a key that YAML read as True' not in plan.msg | default('')",
+            },
+        )
+        (tmp_path / "play.yml").write_text(yaml.safe_dump([play]))
+        settings = {"ANSIBLE_SSH_ARGS": "-F ssh_config", "ANSIBLE_REMOTE_PORT": a.port}
+        output = playbooks.run("ansible-playbook", "-vvv", "-i", "hosts.yml", "play.yml", folder=tmp_path, **settings)
+        assert '"name": "inner"' in a.read(RECORD)
+        assert gate.logins()
+        assert "PRIVATE KEY" not in output

@@ -1,5 +1,6 @@
 """Logging in to a real sshd: keys, passwords, host keys, configuration and jump hosts."""
 
+import os
 import select
 import socket
 import subprocess
@@ -13,7 +14,9 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import o
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import keys, network, openssh
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import HostCredentials
+from ansible_collections.machinist.k8s.plugins.module_utils._model.fields import Section
 from ansible_collections.machinist.k8s.plugins.module_utils._model.route import SshRoute
+from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Ssh
 
 from tests.lab.sshd import SshHost, until
 
@@ -282,3 +285,65 @@ def test_closed_and_silent_ports_are_unreachable(host, monkeypatch, capfd):
     with pytest.raises(Unreachable, match="refused"):
         who(login)
     assert capfd.readouterr().err == ""
+
+
+def configured(host, home, *lines, **ssh):
+    (home / "config").write_text("\n".join(lines))
+    return host.login(ssh={**NO_KEY, "config_file": str(home / "config"), **ssh})
+
+
+def test_host_key_checking_of_the_configuration_counts_where_we_are_silent(host, home):
+    (home / "key").write_text(host.key_file.read_text())
+    (home / "key").chmod(0o600)
+    lines = ["UserKnownHostsFile /dev/null", "StrictHostKeyChecking no", f"IdentityFile {home}/key", "LogLevel ERROR"]
+    login = configured(host, home, *lines, known_hosts_file="")
+    assert who(login) == with_openssh(login) == "root@target"
+    with pytest.raises(Refused, match="is not in /dev/null"):
+        who(configured(host, home, *lines, known_hosts_file="", host_key_checking="strict"))
+
+
+def test_a_way_to_know_host_keys_that_we_lack_is_named(host, home):
+    (home / "known").write_text(f"@cert-authority * {host.host_key}\n")
+    with pytest.raises(Refused, match=r"do not use your @cert-authority\. We do not use your KnownHostsCommand"):
+        who(configured(host, home, "KnownHostsCommand /bin/true", known_hosts_file=str(home / "known")))
+
+
+@pytest.mark.parametrize("kind", ["-ted25519", "-trsa"])
+def test_a_certificate_in_a_named_file_or_a_named_agent(tmp_path, home, agent, monkeypatch, kind):
+    authority, key = new_key(home / "authority"), new_key(home / "signed", kind)
+    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-Iann", "-nroot", f"{key}.pub"], check=True)
+    agent(key)
+    (home / "signed-cert.pub").rename(home / "elsewhere")
+    socket_of_agent = os.environ["SSH_AUTH_SOCK"]
+    monkeypatch.delenv("SSH_AUTH_SOCK")
+    with SshHost(tmp_path / "lab", settings=["TrustedUserCAKeys /etc/authority"]) as host:
+        host.write("/etc/authority", (home / "authority.pub").read_text())
+        for lines in (
+            [f"IdentityFile {key}", f"CertificateFile {home}/elsewhere"],
+            [f"IdentityAgent {socket_of_agent}"],
+        ):
+            login = configured(host, home, *lines)
+            assert who(login) == with_openssh(login) == "root@host"
+
+
+def test_a_key_that_the_agent_will_not_sign_with_is_passed_over(host, home, agent):
+    agent("-c", new_key(home / "needs a confirmation"))
+    agent(host.key_file)
+    assert who(host.login(ssh=NO_KEY)) == "root@target"
+
+
+def test_a_host_and_its_jump_host_have_keys_of_their_own(host, jump, home):
+    for machine, name in ((host, "inner"), (jump, "outer")):
+        machine.add_user(name, keys=[keys.public_key_of(new_key(home / name))])
+    ssh = {**NO_KEY, "user": "inner", "proxy_jump": f"outer@127.0.0.1:{jump.port}", "proxy_key_file": f"{home}/outer"}
+    own = {"target": HostCredentials(ssh_private_key=(home / "inner").read_text())}
+    assert who(host.login(ssh=ssh, credentials={"hosts": own})) == "inner@target"
+    assert with_openssh(host.login(ssh={**ssh, "private_key_file": f"{home}/inner"})) == "inner@target"
+
+
+def test_users_of_a_directory(host, jump):
+    for machine, name in ((host, "corp\\ops"), (jump, "ops@corp.example")):
+        machine.run('echo "$1:*:0:0::/root:/bin/bash" >> /etc/passwd', name)
+    declared = Section(Ssh).parse({"user": "corp\\ops", "proxy_jump": f"ops@corp.example@127.0.0.1:{jump.port}"}, "ssh")
+    login = host.login(ssh={"user": declared.user, "proxy_jump": declared.proxy_jump})
+    assert (who(login), with_openssh(login)) == ("root@target", "corp\\ops@target")

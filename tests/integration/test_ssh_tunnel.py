@@ -4,9 +4,12 @@ import json
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import openssh
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
+from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 
 from tests.lab import binaries
 from tests.lab.apiserver import free_ports
@@ -22,11 +25,11 @@ def host(tmp_path, monkeypatch):
         yield host
 
 
-def kubectl_through(apiserver, login, folder):
+def kubectl_through(apiserver, login, folder, **options):
     (port,) = free_ports(1)
     certificate, key = apiserver.certificate_for("tunnelled")
     (folder / "key").write_text(openssh.tunnel_credential(certificate, key))
-    user = openssh.tunnel_user(login, port, folder / "key", remote_port=apiserver.port)
+    user = openssh.tunnel_user(login, port, folder / "key", remote_port=apiserver.port, **options)
     file = folder / "kubeconfig"
     file.write_text(json.dumps(apiserver.kubeconfig_with(user, server=f"https://127.0.0.1:{port}")))
     command = [binaries.path("kubectl"), f"--kubeconfig={file}", "get", "--raw=/api/v1/namespaces/default"]
@@ -59,3 +62,16 @@ def test_wrong_host_key_is_reported(apiserver, host, tmp_path):
     done = kubectl_through(apiserver, login, tmp_path)()
     assert done.returncode
     assert "Host key verification failed" in done.stderr
+
+
+def test_behind_a_jump_host_the_api_is_reached_although_sshd_forbids_forwarding(apiserver, host, tmp_path):
+    with SshHost(tmp_path, "boxed", settings=["AllowTcpForwarding no"]) as boxed, closing(SshDialer()) as dialer:
+        login = boxed.login(ssh={"proxy_jump": f"root@127.0.0.1:{host.port}"})
+        shell = dialer.connect(login)
+        port = shell.forward("127.0.0.1", apiserver.port)
+        kubeconfig = json.loads(apiserver.kubeconfig_for("forwarded").read_text())
+        kubeconfig["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}"
+        assert connect(kubeconfig).get("/api/v1/namespaces/default")
+        assert not shell.forwards
+        done = kubectl_through(apiserver, login, tmp_path, from_jump=True)()
+        assert (done.returncode, done.stderr) == (0, "")

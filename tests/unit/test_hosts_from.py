@@ -46,6 +46,10 @@ def test_variables_of_a_host_win_over_the_declaration():
         ("-oProxyJump=gate -o proxyjump=other", {"proxy_jump": "gate"}),
         ("-o 'ProxyJump gate' -AF conf", {"proxy_jump": "gate", "config_file": "conf"}),
         ('-o ProxyCommand="ssh -W %h:%p -q -p 2200 me@gate"', {"proxy_jump": "me@gate:2200"}),
+        (
+            "-o ProxyCommand='ssh -F /dev/null -W %h:%p me@a.example@gate -i key'",
+            {"proxy_jump": "me@a.example@gate", "proxy_key_file": "key"},
+        ),
         ("-o ProxyJump=none -o StrictHostKeyChecking=no", {"host_key_checking": "accept_new"}),
     ],
 )
@@ -77,7 +81,7 @@ def test_yaml_text_keeps_the_key():
     assert (pool["hosts_from"], [host["name"] for host in pool["hosts"]]) == ("rack", ["a"])
 
 
-@pytest.mark.parametrize("cluster", ["hosts_from: [", {"pools": "hosts_from"}, {"pools": [7]}, None])
+@pytest.mark.parametrize("cluster", [{"pools": "hosts_from"}, {"pools": [7]}, None])
 def test_what_is_malformed_is_left_for_the_module(cluster):
     assert resolved({}, cluster) == {"cluster": cluster}
 

@@ -137,7 +137,7 @@ def _reachable(session: ClusterSession, beside: Path) -> tuple[Access, str]:
     access = _from(control_plane.kubeconfig(f"127.0.0.1:{port}"), control_plane)
     pair = (base64.b64decode(access.user[f"client-{part}-data"]).decode() for part in ("certificate", "key"))
     login = dataclasses.replace(session.logins.login(found), host_key=control_plane.shell.host_key)
-    user = tunnel_user(login, port, beside, remote_port=API_PORT)
+    user = tunnel_user(login, port, beside, remote_port=API_PORT, from_jump=not control_plane.shell.forwards)
     return dataclasses.replace(access, user=user), tunnel_credential(*pair)
 
 

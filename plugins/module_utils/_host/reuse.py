@@ -90,6 +90,10 @@ class _LentShell:
     def host_key(self) -> str:
         return self._shell.host_key
 
+    @property
+    def forwards(self) -> bool:
+        return self._shell.forwards
+
     def run(self, script: Script, *, timeout: float) -> Result:
         if script.writes:
             self._before_write()

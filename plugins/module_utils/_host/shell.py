@@ -53,6 +53,10 @@ class Shell(Protocol):
     @property
     def host_key(self) -> str: ...
 
+    @property
+    def forwards(self) -> bool:
+        """False once its sshd has refused to. Its own ports are then reached from the jump host, if it has one."""
+
     def run(self, script: Script, *, timeout: float) -> Result: ...
 
     def upload(self, files: Sequence[tuple[Path, str]], *, timeout: float) -> None:

@@ -70,6 +70,8 @@ class Connection:
             # With this text, pam_nologin turns away even the right key.
             if b"booting up" in (self._transport.get_banner() or b""):
                 raise self.lost("it is still booting") from error
+            if "cannot be used for signing" in str(error):
+                return False  # The agent declined, which has ended the connection.
             if not self.alive or not isinstance(error, paramiko.AuthenticationException):
                 raise self.lost("it closed the connection during the login") from error
         if self._transport.is_authenticated():

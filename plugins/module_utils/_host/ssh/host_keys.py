@@ -41,9 +41,8 @@ class Pinned:
 class KnownHosts:
     """The keys that the known_hosts files list for one server."""
 
-    def __init__(self, endpoint: SshTarget, *, accept_new: bool) -> None:
+    def __init__(self, endpoint: SshTarget) -> None:
         self._endpoint = endpoint
-        self._accept_new = accept_new
         self._file = Path(endpoint.known_hosts_files[0])
         host = endpoint.host.lower()
         self._name = endpoint.host_key_alias or (host if endpoint.port == 22 else f"[{host}]:{endpoint.port}")
@@ -66,9 +65,11 @@ class KnownHosts:
                 f"{self._name} shows the host key {fingerprint(key)}, which is not the one in {file}.",
                 hint=f"If it was installed anew: {shlex.join(['ssh-keygen', '-R', self._name, '-f', file])}",
             )
-        if not self._accept_new:
+        if not self._endpoint.accept_new:
+            unread = {"@cert-authority": self._has_authority, "KnownHostsCommand": self._endpoint.known_hosts_command}
+            notes = "".join(f" We do not use your {name}." for name, used in unread.items() if used)
             raise Refused(
-                f"{self._name} is not in {self._file}. It shows the host key {fingerprint(key)}.",
+                f"{self._name} is not in {self._file}. It shows the host key {fingerprint(key)}.{notes}",
                 hint="Set ssh.host_key_checking to accept_new, or, if that key is right, add it: "
                 f"echo {shlex.quote(f'{self._name} {key}')} >> {shlex.quote(str(self._file))}",
             )
@@ -78,10 +79,13 @@ class KnownHosts:
         self._listed: dict[str, str] = {}
         self._without_port: list[str] = []  # OpenSSH accepts these too, on a port that has no entry.
         self._revoked: list[str] = []
+        self._has_authority = False
         for file in (*self._endpoint.known_hosts_files, *self._endpoint.global_known_hosts_files):
             for marker, names, key in _candidates(file, self._name, self._endpoint.host):
                 if marker == "@revoked" and matches(names, self._name):
                     self._revoked.append(key)
+                elif marker == "@cert-authority" and matches(names, self._name):
+                    self._has_authority = True
                 elif not marker and matches(names, self._name):
                     self._listed[key] = file
                 elif not marker and self._name.startswith("[") and matches(names, self._endpoint.host.lower()):
@@ -105,7 +109,7 @@ class KnownHosts:
 
 def rule_for(login: Login, endpoint: SshTarget) -> Pinned | KnownHosts:
     if login.given:
-        known = KnownHosts(endpoint, accept_new=login.ssh.host_key_checking == "accept_new")
+        known = KnownHosts(endpoint)
         if known.lists_host() or not login.host_key:
             return known
     return Pinned(login.name, login.host_key)

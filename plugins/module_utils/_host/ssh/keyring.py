@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import io
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,29 +40,33 @@ class Keyring:
                     yield origin, key
 
     def _candidates(self, login: Login, endpoint: SshTarget, is_jump: bool, stack: ExitStack) -> Iterator[Offer]:
-        passphrase, text = login.credentials.ssh_key_passphrase, login.credentials.ssh_private_key
-        given = self._file(login.ssh.private_key_file, passphrase, stack) if login.ssh.private_key_file else []
-        if text:
-            given.append((keys.TEXT_FIELD, self._open(text.encode(), passphrase, keys.TEXT_FIELD)))
-        if is_jump:
-            yield from self._usable(endpoint.identity_files, passphrase, stack)
-        elif login.own_key_file:
-            yield from self._usable((login.own_key_file,), "", stack)
+        own = login.credentials.hosts.get(login.name) or login.credentials
+        passphrase = own.ssh_key_passphrase or login.credentials.ssh_key_passphrase
+        agent = cache(lambda: _agent_keys(endpoint, stack))
+
+        def usable(*paths: str) -> Iterator[Offer]:
+            for path in filter(None, paths):
+                with suppress(InvalidInput):
+                    yield from self._file(str(Path(path).expanduser()), passphrase, endpoint, agent)
+
+        named = login.ssh.private_key_file
+        given = self._file(named, passphrase, endpoint, agent) if named else []
+        if text := own.ssh_private_key or login.credentials.ssh_private_key:
+            key = self._open(text.encode(), passphrase, keys.TEXT_FIELD)
+            given += _with_certificates(keys.TEXT_FIELD, key, endpoint.certificate_files)
+        yield from usable(login.ssh.proxy_key_file, *endpoint.identity_files) if is_jump else usable(login.own_key_file)
         yield from given
         if given and not is_jump:
             return
-        yield from self._usable(endpoint.identity_files, passphrase, stack)
+        yield from usable(*endpoint.identity_files)
         if not endpoint.identities_only:
-            yield from (("the agent", key) for key in _agent_keys(stack))
+            yield from (("the agent", key) for key in agent())
         if not endpoint.identity_files:
-            yield from self._usable(keys.DEFAULT_FILES, passphrase, stack)
+            yield from usable(*keys.DEFAULT_FILES)
 
-    def _usable(self, paths: tuple[str, ...], passphrase: str, stack: ExitStack) -> Iterator[Offer]:
-        for path in paths:
-            with suppress(InvalidInput):
-                yield from self._file(str(Path(path).expanduser()), passphrase, stack)
-
-    def _file(self, path: str, passphrase: str, stack: ExitStack) -> list[Offer]:
+    def _file(
+        self, path: str, passphrase: str, endpoint: SshTarget, agent: Callable[[], Sequence[paramiko.AgentKey]]
+    ) -> list[Offer]:
         data = keys.read_key_file(path)
         try:
             key = self._open(data, passphrase, keys.FILE_FIELD)
@@ -69,14 +74,10 @@ class Keyring:
             # The agent may hold a key that we cannot open, or that the file names by its public half.
             with suppress(InvalidInput):
                 line = data.decode(errors="replace") if b"PRIVATE KEY" not in data else keys.public_key_of(path)
-                if held := [each for each in _agent_keys(stack) if line.startswith(keys.line_of(each.blob))]:
+                if held := [each for each in agent() if line.startswith(keys.line_of(each.blob))]:
                     return [(path, held[0])]
             raise problem from None
-        with suppress(OSError, ValueError):
-            certified = copy.copy(key)
-            certified.load_certificate(Path(f"{path}-cert.pub").read_text(encoding="utf-8"))
-            return [(f"{path}-cert.pub", certified), (path, key)]
-        return [(path, key)]
+        return _with_certificates(path, key, (*endpoint.certificate_files, f"{path}-cert.pub"))
 
     def _open(self, data: bytes, passphrase: str, field: str) -> paramiko.PKey:
         with self._lock:
@@ -103,10 +104,24 @@ def _convert(key: Any, field: str) -> paramiko.PKey:
     raise InvalidInput(field, "is not an ed25519, ECDSA or RSA key.")
 
 
-def _agent_keys(stack: ExitStack) -> tuple[paramiko.AgentKey, ...]:
+def _with_certificates(origin: str, key: paramiko.PKey, files: Sequence[str]) -> list[Offer]:
+    offers = []
+    for file in files:
+        with suppress(OSError, ValueError):
+            certified = copy.copy(key)
+            certified.load_certificate(Path(file).read_text(encoding="utf-8"))
+            offers.append((file, certified))
+    return [*offers, (origin, key)]
+
+
+def _agent_keys(endpoint: SshTarget, stack: ExitStack) -> list[paramiko.AgentKey]:
     """A connection of its own for each login, as paramiko's agent client is not thread-safe."""
-    agent = keys.open_agent()
+    agent = keys.open_agent(endpoint.agent)
     if agent is None:
-        return ()
+        return []
     stack.callback(agent.close)
-    return agent.get_keys()
+    for key in agent.get_keys():
+        # paramiko would offer the bare key inside an RSA certificate.
+        key.public_blob = getattr(key.inner_key, "public_blob", None)  # type: ignore[attr-defined]
+    # A security key asks for a touch even where the server does not want it.
+    return sorted(agent.get_keys(), key=lambda key: key.name.startswith("sk-"))

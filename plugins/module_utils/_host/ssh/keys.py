@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+import socket
 import struct
 import tempfile
 from contextlib import closing, suppress
@@ -21,6 +22,7 @@ FILE_FIELD = "ssh.private_key_file"
 TEXT_FIELD = "credentials.ssh_private_key"
 DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 MAX_KEY_BYTES = 65536
+AGENT_SECONDS = 60
 
 _OPENSSH_HEADER = b"-----BEGIN OPENSSH PRIVATE KEY-----"
 
@@ -128,15 +130,26 @@ def openssh_text(private_key: Any) -> str:
     return str(private_key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode())
 
 
-def open_agent() -> Agent | None:
-    if not os.environ.get("SSH_AUTH_SOCK"):
+def open_agent(path: str | None = None) -> Agent | None:
+    """By default that of the environment."""
+    path = os.environ.get("SSH_AUTH_SOCK") if path is None else path
+    if not path:
         return None
     require_library("paramiko", "paramiko")
     import paramiko
 
+    class AgentAt(paramiko.Agent):
+        def __init__(self, connection: socket.socket) -> None:
+            paramiko.agent.AgentSSH.__init__(self)
+            self._connect(connection)  # type: ignore[attr-defined]
+
+    connection = socket.socket(socket.AF_UNIX)
     try:
-        return paramiko.Agent()
+        connection.settimeout(AGENT_SECONDS)
+        connection.connect(path)
+        return AgentAt(connection)
     except (paramiko.SSHException, OSError):
+        connection.close()
         return None
 
 

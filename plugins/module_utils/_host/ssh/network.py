@@ -44,6 +44,9 @@ class Network:
     def connect(self, login: Login, endpoint: SshTarget) -> Connection:
         return self._connect(login, endpoint, is_jump=False)
 
+    def jump_host(self, login: Login, endpoint: SshTarget) -> Connection:
+        return self._shared(self._jumps.setdefault(endpoint, _Jump()), login, endpoint)
+
     def close(self) -> None:
         while self._jumps:
             _, jump = self._jumps.popitem()
@@ -76,8 +79,8 @@ class Network:
         rule: Pinned | KnownHosts
         if is_jump:
             name, password = f"the jump host {endpoint.alias}", ""
-            rule = KnownHosts(endpoint, accept_new=login.ssh.host_key_checking == "accept_new")
-            hint = "A jump host needs a key. Name its user in ssh.proxy_jump, as in user@host."
+            rule = KnownHosts(endpoint)
+            hint = "A jump host needs a key; see ssh.proxy_key_file. Name its user in ssh.proxy_jump, as in user@host."
         else:
             own = login.credentials.hosts.get(login.name)
             name, password = login.name, (own and own.ssh_password) or login.credentials.ssh_password

@@ -62,18 +62,28 @@ def tunnel_credential(certificate_pem: str, key_pem: str) -> str:
     return json.dumps({"clientCertificateData": certificate_pem, "clientKeyData": key_pem})
 
 
-def tunnel_user(login: Login, local_port: int, credential_file: Path, *, remote_port: int = 6443) -> dict[str, Any]:
+def tunnel_user(
+    login: Login, local_port: int, credential_file: Path, *, remote_port: int = 6443, from_jump: bool = False
+) -> dict[str, Any]:
     """A kubeconfig's `user` for the server https://127.0.0.1:local_port, which opens the tunnel when it is needed.
 
     The key is in a file of its own, as `kubectl config view` masks nothing under `exec`.
     """
     endpoint = resolve(login)
     unattended = _options(BatchMode="yes", ConnectTimeout=60, ServerAliveInterval=15, ServerAliveCountMax=6)
+    if from_jump and endpoint.jump:
+        way = [
+            *_jump_options(login, endpoint.jump, unattended),
+            "-L",
+            f"127.0.0.1:{local_port}:[{endpoint.host}]:{remote_port}",
+        ]
+        endpoint = endpoint.jump
+    else:
+        way = [*_machine_options(login, endpoint, unattended), "-L", f"127.0.0.1:{local_port}:127.0.0.1:{remote_port}"]
     words = [
         *_options(ControlMaster="auto", ControlPersist=TUNNEL_IDLE_SECONDS, ExitOnForwardFailure="yes"),
         *_options(RemoteCommand="none", RequestTTY="no"),
-        *_machine_options(login, endpoint, unattended),
-        *("-L", f"127.0.0.1:{local_port}:127.0.0.1:{remote_port}"),
+        *way,
         *_destination_words(endpoint),
     ]
     name = hashlib.sha256(json.dumps(words).encode()).hexdigest()[:12]
@@ -90,7 +100,7 @@ def tunnel_user(login: Login, local_port: int, credential_file: Path, *, remote_
 
 def _machine_options(login: Login, endpoint: SshTarget, common: list[str]) -> list[str]:
     rule = rule_for(login, endpoint)
-    words = _pinned(login, rule.key) if isinstance(rule, Pinned) else _known_hosts(login, endpoint)
+    words = _pinned(login, rule.key) if isinstance(rule, Pinned) else _known_hosts(endpoint)
     if login.own_key_file:
         words += _options(IdentityFile=_path(login.own_key_file))
     return words + _way_to(login, endpoint, common)
@@ -102,10 +112,14 @@ def _way_to(login: Login, endpoint: SshTarget, common: list[str]) -> list[str]:
         words += _options(IdentityFile=_path(login.ssh.private_key_file))
     if jump := endpoint.jump:
         # Not ProxyJump, which would keep our key and known_hosts settings from the jump host.
-        command = ["ssh", *_known_hosts(login, jump), *_way_to(login, jump, common)]
-        command += [*_options(PreferredAuthentications="publickey"), "-W", f"[{endpoint.host}]:{endpoint.port}"]
+        command = ["ssh", *_jump_options(login, jump, common), "-W", f"[{endpoint.host}]:{endpoint.port}"]
         return words + _options(ProxyCommand=shlex.join(command + _destination_words(jump)).replace("%", "%%"))
     return words + (_options(ProxyCommand=endpoint.proxy_command) if endpoint.proxy_command else [])
+
+
+def _jump_options(login: Login, jump: SshTarget, common: list[str]) -> list[str]:
+    key = _options(IdentityFile=_path(login.ssh.proxy_key_file)) if login.ssh.proxy_key_file else []
+    return [*_known_hosts(jump), *key, *_way_to(login, jump, common), *_options(PreferredAuthentications="publickey")]
 
 
 def _pinned(login: Login, key: str) -> list[str]:
@@ -125,9 +139,9 @@ def _pinned(login: Login, key: str) -> list[str]:
     )
 
 
-def _known_hosts(login: Login, endpoint: SshTarget) -> list[str]:
+def _known_hosts(endpoint: SshTarget) -> list[str]:
     return _options(
-        StrictHostKeyChecking="accept-new" if login.ssh.host_key_checking == "accept_new" else "yes",
+        StrictHostKeyChecking="accept-new" if endpoint.accept_new else "yes",
         UserKnownHostsFile=" ".join(map(_path, endpoint.known_hosts_files)),
     )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from paramiko import Channel
 
-from ..._errors import MachinistError, TimedOut, Unreachable
+from ..._errors import Denied, MachinistError, TimedOut, Unreachable
 from .. import jobs
 from ..script import Script
 from ..shell import Login, Result, ScriptFailed
@@ -36,6 +36,7 @@ class RemoteShell:
         self._slots = threading.Semaphore(SESSIONS_AT_ONCE)
         self._forwards: dict[tuple[str, int], Forward] = {}
         self._closed = False
+        self.forwards = True
         self._connection = network.connect(login, self._endpoint)
         self._login = replace(login, host_key=self._connection.host_key)
         try:
@@ -66,13 +67,21 @@ class RemoteShell:
 
     def forward(self, host: str, port: int) -> int:
         def open_channel() -> Channel:
-            return self._connected().tunnel(host, port, TUNNEL_SECONDS)
+            if self.forwards or not self._endpoint.jump:
+                try:
+                    return self._connected().tunnel(host, port, TUNNEL_SECONDS)
+                except Denied:
+                    self.forwards = False
+                    if not (self._endpoint.jump and host == "127.0.0.1"):
+                        raise
+            jump = self._network.jump_host(self._login, self._endpoint.jump)
+            return jump.tunnel(self._endpoint.host, port, TUNNEL_SECONDS)
 
         if (host, port) not in self._forwards:
-            connection = self._connected()
+            self._connected()
             # Only a ban is an error here: the port may well open later.
             with suppress(Unreachable, *LOST):
-                connection.tunnel(host, port, TUNNEL_SECONDS).close()
+                open_channel().close()
         with self._lock:
             if (host, port) not in self._forwards:
                 self._forwards[host, port] = Forward(open_channel)

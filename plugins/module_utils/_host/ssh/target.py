@@ -35,7 +35,11 @@ class SshTarget:
     host_key_alias: str = ""
     config_file: str = ""
     identity_files: tuple[str, ...] = ()
+    certificate_files: tuple[str, ...] = ()
     identities_only: bool = False
+    agent: str | None = None  # Its socket; None for that of the environment.
+    accept_new: bool = False
+    known_hosts_command: str = ""
     proxy_command: str = ""
     jump: SshTarget | None = None
 
@@ -64,7 +68,12 @@ def resolve(login: Login) -> SshTarget:
 def _plain(ssh: Ssh, host: str, port: int | None, user: str) -> SshTarget:
     known_hosts = ssh.known_hosts_file or str(Path.home() / ".ssh/known_hosts")
     return SshTarget(
-        alias=host, host=host, port=port or 22, user=user or _local_user(), known_hosts_files=(known_hosts,)
+        alias=host,
+        host=host,
+        port=port or 22,
+        user=user or _local_user(),
+        known_hosts_files=(known_hosts,),
+        accept_new=ssh.host_key_checking == "accept_new",
     )
 
 
@@ -77,6 +86,8 @@ def _configured(ssh: Ssh, alias: str, port: int | None, user: str, jumps: str, *
     if config_file := _config_file(ssh):
         found = _ask_openssh(config_file, alias, port, user)
         endpoint = _with_settings(replace(endpoint, config_file=config_file), found)
+        if not ssh.host_key_checking:
+            endpoint = replace(endpoint, accept_new=found["stricthostkeychecking"][0] in ("false", "accept-new"))
         if ssh.known_hosts_file:
             endpoint = replace(endpoint, known_hosts_files=(ssh.known_hosts_file,))
         jumps = jumps or endpoint.expand(found.get("proxyjump", [""])[0])
@@ -101,15 +112,18 @@ def _with_settings(endpoint: SshTarget, found: dict[str, list[str]]) -> SshTarge
         host_key_alias=first.get("hostkeyalias", ""),
         identities_only=first.get("identitiesonly") == "yes",
         proxy_command=first.get("proxycommand", ""),
+        known_hosts_command=first.get("knownhostscommand", ""),
     )
 
     def paths(names: list[str]) -> tuple[str, ...]:
         expanded = (os.path.expandvars(endpoint.expand(name)) for name in names if name not in ("", "none"))
         return tuple(os.path.expanduser(name) for name in expanded)  # noqa: PTH111 (never raises)
 
-    identities = found.get("identityfile", [])
+    identities, agent = found.get("identityfile", []), first.get("identityagent", "SSH_AUTH_SOCK")
     return replace(
         endpoint,
+        agent=None if agent == "SSH_AUTH_SOCK" else "".join(paths([agent])),
+        certificate_files=paths(found.get("certificatefile", [])),
         identity_files=() if set(identities) >= _BUILT_IN_IDENTITIES else paths(identities),
         known_hosts_files=paths(re.split(" (?=[/~%])", first.get("userknownhostsfile", ""))) or (os.devnull,),
         global_known_hosts_files=paths(re.split(" (?=/)", first.get("globalknownhostsfile", ""))),
