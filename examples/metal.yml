@@ -19,8 +19,8 @@ machinist_cluster:
     - name: cp
       role: control_plane
       count: 3
-      image: ubuntu-24.04
+      image: ubuntu-26.04
     - name: work
       count: 5
-      image: ubuntu-24.04
+      image: ubuntu-26.04
       metal: {size: c1-xlarge-x86}

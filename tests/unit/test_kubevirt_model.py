@@ -3,6 +3,7 @@
 import copy
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -54,6 +55,7 @@ def guest_template(**guest):
         ({"cpus": 2, "kubevirt": {"instancetype": "u1.large"}}, "cpus: is set by the instancetype"),
         ({"cpus": 2, "kubevirt": guest_template(domain={"cpu": {"sockets": 2}})}, "cpus: is also set"),
         ({"kubevirt": {"pod_network": "none"}}, "without a network"),
+        ({"kubevirt": {"eviction_strategy": "LiveMigrate"}}, "a bridged pod network cannot migrate"),
         ({"kubevirt": {"template": {"metadata": {"name": "b"}}}}, "metadata.name is set by us"),
         ({"kubevirt": {"template": {"metadata": {"labels": {"machinist.k8s/pool": "b"}}}}}, "are ours"),
         ({"kubevirt": {"template": {"spec": {"running": True}}}}, "run_strategy"),
@@ -218,6 +220,20 @@ def test_marks_of_a_newer_release_are_refused():
     vm["metadata"]["labels"]["machinist.k8s/format"] = "2"
     with pytest.raises(Refused, match="format 2"):
         machine_with(vm)
+
+
+def test_storage_that_cdi_does_not_know_gets_its_modes_and_a_clone_the_size_of_its_source():
+    vm = vm_for(image="pvc://golden", kubevirt={"access_mode": "ReadWriteOnce", "volume_mode": "filesystem"})
+    (disk,) = vm["spec"]["dataVolumeTemplates"]
+    assert disk["spec"]["storage"] == {"accessModes": ["ReadWriteOnce"], "volumeMode": "Filesystem"}
+
+
+@pytest.mark.parametrize(("settings", "direct"), [({}, True), ({"ssh_via": "port_forward"}, False)])
+def test_without_the_pod_network_ssh_is_direct(settings, direct):
+    spec = spec_for(kubevirt={"pod_network": "none", "networks": ["nodes"], **settings})
+    backend = SimpleNamespace(_namespace=None, _proxy_prefix="")
+    route = KubeVirtBackend.ssh_route(backend, spec, SimpleNamespace(name="shop-a-0", internal_ip="192.0.2.1"))
+    assert (route.host == "192.0.2.1") == direct
 
 
 def test_page_and_example_are_true():

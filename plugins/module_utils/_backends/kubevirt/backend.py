@@ -151,7 +151,8 @@ class KubeVirtBackend(Backend[KubeVirtSettings]):
     def ssh_route(self, spec: MachineSpec, machine: Machine) -> SshRoute | None:
         if not machine.internal_ip:
             return None
-        if spec.settings.ssh_via == "direct":
+        # virt-api forwards from its own pod, which may have no way into a Multus network.
+        if spec.settings.ssh_via == "direct" or (not spec.settings.ssh_via and spec.settings.pod_network == "none"):
             return SshRoute(host=machine.internal_ip)
         port = spec.ssh.port or 22
         return SshRoute(

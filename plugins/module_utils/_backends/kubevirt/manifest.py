@@ -166,8 +166,15 @@ def _root_disk(pool: PoolSpec) -> tuple[list[Json], list[Json]]:
     else:
         return [{"name": ROOT_VOLUME, "containerDisk": {"image": container[1]}}], []
     storage: Json = {"resources": {"requests": {"storage": _mebibytes(pool.disk or DEFAULT_DISK)}}}
-    if pool.settings.storage_class:
-        storage["storageClassName"] = pool.settings.storage_class
+    if not pool.disk and _CLONE.fullmatch(pool.image):
+        storage = {}  # CDI then takes the source's size, and would refuse a smaller one.
+    settings: KubeVirtSettings = pool.settings
+    kind = {
+        "storageClassName": settings.storage_class,
+        "accessModes": settings.access_mode and [settings.access_mode],
+        "volumeMode": settings.volume_mode,
+    }
+    storage |= {key: value for key, value in kind.items() if value}
     template = {"metadata": {"name": ROOT_VOLUME}, "spec": {**origin, "storage": storage}}
     return [{"name": ROOT_VOLUME, "dataVolume": {"name": ROOT_VOLUME}}], [template]
 

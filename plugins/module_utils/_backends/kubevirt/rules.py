@@ -15,6 +15,7 @@ from .manifest import virtual_machine
 from .settings import KubeVirtSettings
 
 MAX_NETWORKS = 16
+_BRIDGE_MAY_MIGRATE = "kubevirt.io/allow-pod-bridge-network-live-migration"
 
 
 def place_of(settings: KubeVirtSettings) -> str:
@@ -124,6 +125,13 @@ def _check_networks(pool: PoolSpec, cluster: ClusterSpec, guest: layout.Spec) ->
             f"is required, as machines of pool {pool.name} have several networks and must pick their own address.",
             hint="Give the range of the first Multus network.",
         )
+    bridged = layout.pod_network(guest) and not layout.is_masqueraded(guest)
+    allowed = (
+        dig(pool.settings.template, "spec", "template", "metadata", "annotations", _BRIDGE_MAY_MIGRATE) is not None
+    )
+    if pool.settings.eviction_strategy == "LiveMigrate" and bridged and not allowed:
+        problem = "a guest on a bridged pod network cannot migrate, so a drain of its host would never end."
+        raise _wrong(pool, "eviction_strategy", problem, "Use External, or masquerade with a Multus network.")
     if not guest["networks"]:
         raise _wrong(pool, "pod_network", "none leaves the machines without a network.", "List one under networks.")
     if pool.makes_nodes and layout.is_masqueraded(guest) and not layout.multus_networks(guest):

@@ -73,8 +73,6 @@ class ApiService:
         kind = service["spec"]["type"]
         if kind != settings.api_service:
             raise Refused(f"{where} is a {kind}, and an API endpoint cannot change.", hint=f"Set api_service: {kind}.")
-        if kind != "ClusterIP":
-            return
         address = ipaddress.ip_address(service["spec"]["clusterIP"])
         for field in ("service_cidr", "pod_cidr"):
             if address in (inside := getattr(self._cluster.network, field)):

@@ -24,11 +24,19 @@ class KubeVirtSettings:
     instancetype: str = setting(_SIZING, "In place of cpus and memory; ./NAME is one in the namespace.", "")
     preference: str = setting(_SIZING, "A preference; ./NAME is one in the namespace.", "")
     storage_class: str = setting(DNS_NAME, "For a persistent disk.", "")
+    access_mode: str = setting(
+        Choice("ReadWriteOnce", "ReadWriteMany"), "Of that disk, for storage that CDI does not know, as on kind.", ""
+    )
+    volume_mode: str = setting(Choice("Filesystem", "Block"), "Likewise.", "")
     ephemeral: bool = setting(Boolean(), "Nodes boot a container disk, which is blank at every start.", False)
     pod_network: str = setting(Choice("bridge", "masquerade", "none"), "How guests join the pod network.", "bridge")
     networks: tuple[str, ...] = setting(ListOf(_NETWORK), "Multus networks. The first has the node's address.", ())
     network_data: Mapping[str, Any] = setting(Document(), "The network configuration for cloud-init.", {})
-    ssh_via: str = setting(Choice("port_forward", "direct"), "How the controller reaches SSH.", "port_forward")
+    ssh_via: str = setting(
+        Choice("port_forward", "direct"),
+        "How SSH is reached; port_forward, or direct with pod_network: none.",
+        "",
+    )
     run_strategy: str = setting(Choice("Always", "Once"), "Whether a guest that ends is started again.", "Always")
     eviction_strategy: str = setting(
         Choice("None", "LiveMigrate", "LiveMigrateIfPossible", "External"),

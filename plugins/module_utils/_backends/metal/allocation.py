@@ -9,8 +9,8 @@ from typing import Any
 
 from ..._model.machine import Address, Machine, Marks, State
 
-# No server is back from a reset this soon, so what phones home by then is the system that is going down.
-SHORTEST_REBOOT_SECONDS = 30
+# Switches pass calls on once a minute, so what phones home this soon after a reset is the system that went down.
+SHORTEST_REBOOT_SECONDS = 90
 
 _PRIMARY_NETWORKS = ("privateprimaryunshared", "privateprimaryshared")
 _PHONED_HOME = "Phoned Home"

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..._errors import MachinistError, Refused, TimedOut, Unreachable
+from ..._errors import InvalidInput, MachinistError, Refused, TimedOut, Unreachable
 from ..._model.machine import Machine, Power, State
 from ..._model.provider_id import parse_provider_id
 from ..._model.route import SshRoute
@@ -53,6 +53,9 @@ class MetalBackend(Backend[MetalSettings]):
     @classmethod
     def validate(cls, pool: PoolSpec, cluster: ClusterSpec) -> None:
         check_pool(pool)
+        if cluster.kube_vip and pool.is_control_plane:
+            problem = "announces its address by ARP, which metal-stack's routed network does not carry."
+            raise InvalidInput("kube_vip", problem, hint="Leave it out, or give api_endpoint.")
 
     @classmethod
     def location(cls, settings: MetalSettings) -> str:

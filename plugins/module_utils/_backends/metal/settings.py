@@ -53,7 +53,7 @@ def check_pool(pool: PoolSpec) -> None:
         problem = "cloud_init would put a join token in user data, which metal-api shows to every viewer."
         raise refuse("bootstrap", problem, "Use ssh.")
     if not pool.image:
-        raise refuse("image", "is required on the metal backend.", "Give an image's ID, as in ubuntu-24.04.")
+        raise refuse("image", "is required on the metal backend.", "Give an image's ID, as in ubuntu-26.04.")
     _ID.parse(pool.image, f"{pool.path}.image")
     for name, listing in (("partition", "partition"), ("size", "size"), ("networks", "network")):
         if not getattr(settings, name):

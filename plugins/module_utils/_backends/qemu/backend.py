@@ -62,6 +62,8 @@ class QemuBackend(Backend[QemuSettings]):
         if is_url(pool.image) != bool(pool.image_checksum):
             raise InvalidInput(f"{pool.path}.image_checksum", "goes with an image URL.", hint="Give both or neither.")
         pools = [other for other in cluster.pools if other.backend == cls.name]
+        if sum(other.count for other in pools) > MAX_MACHINES:
+            raise InvalidInput(f"{pools[-1].path}.count", f"a cluster can have {MAX_MACHINES} machines on qemu.")
         subnet = pool.settings.subnet
         if any(other.settings.subnet != subnet for other in pools) or not 16 <= subnet.prefixlen <= 24:
             raise InvalidInput("qemu.subnet", "must be one range from /16 to /24 for all pools.")
@@ -118,9 +120,6 @@ class QemuBackend(Backend[QemuSettings]):
         )
 
     def preflight(self, spec: MachineSpec) -> None:
-        pools = self.context.cluster.pools
-        if sum(pool.count for pool in pools if pool.backend == self.name) > MAX_MACHINES:
-            raise InvalidInput(f"{spec.pool.path}.count", f"a cluster can have {MAX_MACHINES} machines on qemu.")
         architecture = _architecture(spec.settings)
         machine_arguments(architecture, accelerator(spec.settings.accelerator, architecture))
         Switch.program()
