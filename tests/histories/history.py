@@ -111,7 +111,7 @@ class History(Shop):
         away = self.break_one(kinds=["hung"], workers_only=True) if choose.random() < 0.3 else None
         self.wait()
         self.note("roll out")
-        self._disturb(run, meanwhile=away and away.start)
+        self._disturb(run, meanwhile=away and (lambda: away.hung and away.start()))
         if away:
             away.start()
         self._finish(run)

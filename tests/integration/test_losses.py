@@ -82,7 +82,7 @@ def test_the_plan_names_where_it_acts_what_is_lost_and_what_it_waits_for(world, 
     assert f"LOST with {leaving}: the local volumes of {scene.name}/data" in said
     assert f"LOST with {leaving}: the pods {scene.name}/bare, which nothing will bring back" in said
     assert f"will have to wait: {scene.name}/web is blocked: the disruption budget web needs 1" in said
-    assert {"On ssh", f"In the cluster at {apiserver.url}"} < set(plan["summary"])
+    assert {"On ssh: the given hosts", f"In the cluster at {apiserver.url}"} < set(plan["summary"])
     assert not any("deletionTimestamp" in scene.pod(name)["metadata"] for name in ("bare", "web"))
 
 

@@ -317,7 +317,7 @@ class Sequences:
     def _points(self, *points: Pause) -> list[str]:
         return [str(point) for point in points if point in self._pauses]
 
-    def _pause(self, chain: Chain, subject: Subject, point: Pause, entry: Entry | None, **arguments: str) -> None:
+    def _pause(self, chain: Chain, subject: Subject, point: Pause, entry: Entry | None, **arguments: Any) -> None:
         if point in self._pauses and not (entry and point in entry.passed):
             chain.add(Kind.PAUSE, subject, point=str(point), **arguments)
 
