@@ -16,6 +16,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry i
 from ansible_collections.machinist.k8s.plugins.module_utils._model import fields, values
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.fields import Kind, Section
+from ansible_collections.machinist.k8s.plugins.module_utils._model.kubeadm_settings import KubeadmDocument
 from ansible_collections.machinist.k8s.plugins.module_utils._model.parser import FOREIGN_BACKEND
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Scripts
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec, Host, Inherited, PoolSpec
@@ -30,6 +31,8 @@ _JINJA = {"$ref": "#/definitions/jinja"}
 _WORDS: Mapping[type[Kind], str] = {
     fields.Boolean: "boolean",
     fields.Document: "mapping",
+    KubeadmDocument: "mapping",
+    values.CloudConfig: "mapping or text",
     values.Cidr: "IPv4 range",
     values.CountOrPercent: "number or percentage",
     values.Duration: "duration",

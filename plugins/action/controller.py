@@ -22,8 +22,10 @@ from ansible.utils.display import Display
 
 from ..module_utils._backends.registry import COLLECTION_PATHS_VARIABLE
 from ..module_utils._call import ModuleCall
-from ..module_utils._errors import MachinistError
+from ..module_utils._errors import InvalidInput, MachinistError
 from ..module_utils._folders import WORKING_FOLDER_VARIABLE
+from ..module_utils._model.fields import join_path
+from ..module_utils._model.yaml_text import TEXT_MAPPINGS
 from ..module_utils._module import Module
 from ..module_utils._progress import Progress
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
@@ -43,6 +45,7 @@ class ActionModule(ActionBase):
         module: Module = file.MODULE
         try:
             module.check_given(self._task.args)
+            _refuse_retyped_keys(self._task.args.get("cluster"))
             inventory = Inventory.of_task(task_vars)
             arguments = resolve_hosts(self._task.args, inventory)
             if module.sweeps and "names" not in arguments and (limit := task_vars.get("ansible_limit")):
@@ -91,6 +94,19 @@ class ActionModule(ActionBase):
             module_args=arguments, task_vars=task_vars, wrap_async=bool(self._task.async_val)
         )
         return result
+
+
+def _refuse_retyped_keys(value: Any, path: str = "") -> None:
+    """YAML reads the keys `on` and `1.10` as true and 1.1, which would be texts by the time the module sees them."""
+    if isinstance(value, Mapping):
+        for key, child in value.items():
+            if isinstance(key, bool | float) and path.endswith(TEXT_MAPPINGS):
+                raise InvalidInput(path, f"has a key that YAML read as {key}.", hint="Put it in quotes.")
+            if key == "pools" and isinstance(child, list):
+                for index, pool in enumerate(child):
+                    _refuse_retyped_keys(pool, f"pools[{index}]")
+            elif path.count(".") < 2:
+                _refuse_retyped_keys(child, join_path(path, str(key)))
 
 
 def _plain(arguments: Mapping[str, Any]) -> Any:

@@ -5,8 +5,13 @@ from __future__ import annotations
 import importlib
 import shlex
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+MOST_PROBLEMS = 20
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class MachinistError(Exception):
@@ -23,6 +28,29 @@ class InvalidInput(MachinistError):
     def __init__(self, field: str, problem: str, *, hint: str = "") -> None:
         super().__init__(f"{field}: {problem}", hint=hint)
         self.field = field
+        self.problems = [str(self)]
+
+
+def refuse_all(errors: Iterable[InvalidInput]) -> None:
+    """Raises them as one, a line each, if there are any. It has the field of the first."""
+    if found := list(errors):
+        first = found[0]
+        first.problems = list(dict.fromkeys(problem for error in found for problem in error.problems))
+        more = len(first.problems) - MOST_PROBLEMS
+        first.args = ("\n".join(first.problems[:MOST_PROBLEMS]) + f"\nAnd {more} more." * (more > 0),)
+        raise first
+
+
+def each(check: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Like map, but goes on after invalid input, so that the user learns of all of it at once."""
+    results, errors = [], []
+    for item in items:
+        try:
+            results.append(check(item))
+        except InvalidInput as error:
+            errors.append(error)
+    refuse_all(errors)
+    return results
 
 
 class Refused(MachinistError):

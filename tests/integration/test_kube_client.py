@@ -12,14 +12,21 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._errors import (
+    Denied,
+    InvalidInput,
+    MachinistError,
+    Unreachable,
+)
 from ansible_collections.machinist.k8s.plugins.module_utils._kube import client as client_module
 from ansible_collections.machinist.k8s.plugins.module_utils._kube import credentials, endpoint
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.lab.apiserver import RBAC, ApiServer, eventually
 from tests.lab.relay import Relay
+from tests.lab.repository import certificate, pem
 
 SECRET = "s3cr3t-material"
 PLUGIN = """
@@ -135,10 +142,10 @@ def test_bad_credentials_missing_rights_and_a_wrong_name_differ(apiserver):
 def test_proxy_url_and_tls_server_name(apiserver, token_for):
     with Relay(apiserver.port, proxy=True) as proxy:
         cluster = {"server": "https://127.0.0.2:1", "tls-server-name": "kubernetes"}
-        cluster["proxy-url"] = f"http://user:pass@{proxy.address}"
+        cluster["proxy-url"] = f"http://user:pa\\ss@{proxy.address}"
         assert whoami(connect(apiserver.kubeconfig_with({"token": token_for("app")}, **cluster))).endswith(":app")
     assert proxy.tunnels[0].startswith("CONNECT 127.0.0.2:1 ")
-    assert base64.b64encode(b"user:pass").decode() in proxy.tunnels[0]
+    assert base64.b64encode(b"user:pa\\ss").decode() in proxy.tunnels[0]
 
 
 @pytest.mark.parametrize(
@@ -352,3 +359,32 @@ def test_a_request_refused_just_before_the_server_became_ready_is_repeated(scrip
     answers += [refusal, (500, {}, "[-]informer-sync failed")]
     with pytest.raises(Unreachable, match="not ready"):
         client.create("/api/v1/nodes", {})
+
+
+def test_the_clusters_ca_may_be_signed_by_another_and_no_other_is_taken(tmp_path):
+    root = certificate("company")
+    own, other = certificate("kubernetes", root), certificate("another", root)
+    server = certificate("api", own, ["localhost"])
+    key = server[1].private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (tmp_path / "pair").write_text(pem(server) + key.decode())
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "pair")
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(404)
+
+    def ask(authority):
+        data = base64.b64encode(pem(authority).encode()).decode()
+        cluster = {"server": f"https://localhost:{api.server_port}", "certificate-authority-data": data}
+        return connect(kubeconfig(cluster)).get("/api/v1/nodes/a")
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as api:
+        api.socket = tls.wrap_socket(api.socket, server_side=True)
+        threading.Thread(target=api.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            assert ask(own) is None
+            with pytest.raises(MachinistError, match=r"(?i)certificate"):
+                ask(other)
+        finally:
+            api.shutdown()

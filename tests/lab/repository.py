@@ -30,7 +30,7 @@ CNI_PLUGINS = ("bridge", "host-local", "loopback", "portmap")
 
 
 def certificate(name, issuer=None, hosts=()):
-    """(certificate, key): a CA, or with `issuer`, which is such a pair, a server's."""
+    """(certificate, key): a CA, or with `hosts` a server's. `issuer` is such a pair."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
@@ -38,7 +38,7 @@ def certificate(name, issuer=None, hosts=()):
         issuer[0].subject if issuer else subject, subject, key.public_key(), x509.random_serial_number()
     )
     builder = builder.not_valid_before(now - day).not_valid_after(now + day)
-    builder = builder.add_extension(x509.BasicConstraints(not issuer, None), True)
+    builder = builder.add_extension(x509.BasicConstraints(not hosts, None), True)
     if hosts:
         builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(host) for host in hosts]), False)
     return builder.sign(issuer[1] if issuer else key, hashes.SHA256()), key

@@ -48,10 +48,10 @@ def test_numbers_stay_as_written_and_missing_parts_are_empty():
     ("content", "message"),
     [
         ("", "has no list `items`"),
-        ("items:\n\t- secret", "not valid YAML in line 2"),
+        ("items:\n\t- secret", "not valid YAML at line 2"),
         ("items: [{machineParams: [{}]}]", r"items\[0\].machineParams must be a mapping"),
         ("items: [{metadata: {startupScript: [a]}}]", "startupScript must be text"),
-        ("items: [a]\nitems: [b]", "repeats the key 'items' in line 2"),
+        ("items: [a]\nitems: [b]", "line 2: the key items is repeated"),
         ("items: [{}]\n---\nitems: [{}]", "several YAML documents"),
         ("items: &a [*a]", "an alias contains itself"),
         ("items: !!python/name:os.system ''", "not valid YAML"),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._model.kubeadm_shapes import KUBEADM_API
 from .._model.machine import CLUSTER_LABEL, POOL_LABEL
 from .._model.merge import merge
 from .._model.node import registration_markers
@@ -16,7 +18,6 @@ from .._model.values import Version
 
 Document = dict[str, Any]
 
-API_VERSION = "kubeadm.k8s.io/v1beta4"
 PATCHES = "/etc/kubernetes/patches"
 CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 # A kubelet may give its Node any other label, so those are there before the first pod is placed.
@@ -97,7 +98,7 @@ def upgrade_document(node: NodeInputs, version: Version) -> Document:
     if node.slow:
         both["ignorePreflightErrors"] = [*ignored, "CreateJob"]
     apply = {**both, "kubernetesVersion": f"v{version}", "forceUpgrade": True}
-    return {"apiVersion": API_VERSION, "kind": "UpgradeConfiguration", "apply": apply, "node": both, **_timeouts(node)}
+    return {"apiVersion": KUBEADM_API, "kind": "UpgradeConfiguration", "apply": apply, "node": both, **_timeouts(node)}
 
 
 def patch_files(node: NodeInputs) -> dict[str, str]:
@@ -118,11 +119,12 @@ def patch_files(node: NodeInputs) -> dict[str, str]:
 
 
 def kube_vip_manifest(vip: KubeVip, interface: str, kubeconfig: str) -> str:
+    # Before 0.9 the prefix has another name, and the newer one is appended to the address as it is.
+    prefix = "vip_cidr" if re.search(r":v?0\.[0-8]\.", vip.image) else "vip_subnet"
     settings = {
         "address": vip.address,
         "vip_interface": vip.interface or interface,
-        "vip_cidr": "32",
-        "vip_subnet": "32",
+        prefix: "32",
         "port": "6443",
         "vip_arp": "true",
         "cp_enable": "true",
@@ -173,14 +175,14 @@ def _node_document(kind: str, node: NodeInputs) -> Document:
         "taints": [taint.manifest() for taint in pool.node_taints],
         "ignorePreflightErrors": list(pool.kubeadm.ignore_preflight_errors),
     }
-    document = {"apiVersion": API_VERSION, "kind": kind, "nodeRegistration": registration}
+    document = {"apiVersion": KUBEADM_API, "kind": kind, "nodeRegistration": registration}
     return {**document, "patches": {"directory": PATCHES}, **_timeouts(node)}
 
 
 def _cluster_document(node: NodeInputs, version: Version, endpoint: str) -> Document:
     cluster, network = node.cluster, node.cluster.network
     document: Document = {
-        "apiVersion": API_VERSION,
+        "apiVersion": KUBEADM_API,
         "kind": "ClusterConfiguration",
         "clusterName": cluster.name,
         "kubernetesVersion": f"v{version}",

@@ -89,7 +89,7 @@ def apply_manifests(client: KubeClient, manifests: Sequence[Mapping[str, Any]]) 
         resource = next((entry for entry in groups[root] if entry["kind"] == kind and "/" not in entry["name"]), None)
         if resource is None:
             raise Unreachable(f"The cluster does not serve the kind {kind} of {version}.")
-        scope = f"/namespaces/{segment(metadata.get('namespace', 'default'))}" if resource["namespaced"] else ""
+        scope = f"/namespaces/{segment(metadata.get('namespace') or 'default')}" if resource["namespaced"] else ""
         client.apply(f"{root}{scope}/{resource['name']}/{segment(metadata['name'])}", manifest)
 
 

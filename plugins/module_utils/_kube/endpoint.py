@@ -18,7 +18,7 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
 from kubernetes.client import ApiClient, Configuration
@@ -94,7 +94,8 @@ class Endpoint:
         address = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
         if address.scheme not in ("http", "https", "socks5") or not address.hostname or address.port == 0:
             raise InvalidInput(self._field, "the proxy must be an http, https or socks5 URL.")
-        return str(address.geturl())
+        login, at, place = address.netloc.rpartition("@")  # urllib3 would take a backslash in it for the host's end.
+        return str(address._replace(netloc=quote(login, safe="%:") + at + place).geturl())
 
     def _load(self) -> Identity:
         """The library writes inline keys to files. They are private, in memory if possible, and gone in a moment."""
@@ -183,6 +184,7 @@ class Endpoint:
     def _tls(self, settings: Configuration) -> ssl.SSLContext:
         """Loaded at once: the files go, and a damaged key would otherwise look like a server that does not answer."""
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, the cluster's CA need not be a root.
         settings.verify_ssl = self._cluster.get("insecure-skip-tls-verify") is not True
         if not settings.verify_ssl:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE

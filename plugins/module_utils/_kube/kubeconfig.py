@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._errors import InvalidInput, require_library
+from .._errors import InvalidInput
+from .._model.yaml_text import AsKubectl, read_document
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_PATH_LENGTH = 1024
@@ -30,6 +32,7 @@ def is_content(kubeconfig: object) -> bool:
         return True
     text = kubeconfig.strip()
     looks_like_content = "\n" in text or text.startswith("{") or ": " in text or len(text) > MAX_PATH_LENGTH
+    looks_like_content = looks_like_content or _decoded(text) != text
     return looks_like_content and not os.path.exists(text)  # noqa: PTH110
 
 
@@ -67,7 +70,19 @@ def read_context(
     return KubeContext(cluster, user, str(context.get("namespace") or "default"))
 
 
+def _decoded(text: str) -> str:
+    """A Secret holds a kubeconfig in base64, which no message may quote as if it were a path."""
+    try:
+        decoded = base64.b64decode("".join(text.split()), validate=True).decode()
+    except ValueError:
+        return text
+    return decoded if ": " in decoded or '":' in decoded else text
+
+
 def _paths(listed: str) -> list[Path]:
+    whole = os.path.expanduser(listed.strip())  # noqa: PTH111
+    if os.path.exists(whole):  # noqa: PTH110
+        return [Path(whole)]
     return [Path(os.path.expanduser(part)) for part in listed.strip().split(os.pathsep) if part]  # noqa: PTH111
 
 
@@ -80,7 +95,7 @@ def _documents(kubeconfig: object, option: str) -> list[tuple[Mapping[str, Any],
     elif not isinstance(kubeconfig, str) or not kubeconfig.strip():
         raise InvalidInput(option, "must be a path, YAML text or a mapping.")
     elif is_content(kubeconfig):
-        return [(_parsed(kubeconfig, option), Path.cwd())]
+        return [(_parsed(_decoded(kubeconfig), option), Path.cwd())]
     else:
         listed = _paths(kubeconfig)
         paths = [path for path in listed if os.path.exists(path)] or listed[:1]  # noqa: PTH110
@@ -97,16 +112,7 @@ def _read(path: Path, option: str) -> bytes:
 
 
 def _parsed(text: str | bytes, option: str) -> Mapping[str, Any]:
-    require_library("yaml", "PyYAML")
-    import yaml
-
-    if len(text) > MAX_BYTES:
-        raise InvalidInput(option, f"is larger than {MAX_BYTES // 2**20} MiB, the limit for a kubeconfig.")
-    try:
-        document = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise InvalidInput(option, f"is not valid YAML{f' (line {mark.line + 1})' if mark else ''}.") from None
+    document = read_document(text, option, AsKubectl, limit=MAX_BYTES)
     if not isinstance(document, Mapping | None):
         raise InvalidInput(option, "is not a kubeconfig: it must be a mapping with clusters, users and contexts.")
     return document or {}

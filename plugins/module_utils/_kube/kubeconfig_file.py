@@ -14,6 +14,7 @@ import yaml
 from .._errors import InvalidInput, MachinistError
 from .._folders import locked, write_private
 from .._model.stored import require_known_format
+from .._model.yaml_text import AsKubectl, read_document
 from .._progress import Progress
 
 Kubeconfig = dict[str, Any]
@@ -49,8 +50,8 @@ class Entries:
 
     @classmethod
     def parse(cls, content: bytes, name: str, where: str) -> Entries:
-        with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError, TypeError, AttributeError, LookupError):
-            document = yaml.safe_load(content) or {"kind": "Config"}
+        with contextlib.suppress(InvalidInput, ValueError, TypeError, AttributeError, LookupError):
+            document = read_document(content, "kubeconfig", AsKubectl) or {"kind": "Config"}
             if document.get("kind") == "Config" or ("kind" not in document and "contexts" in document):
                 entries = cls(document, name, where)
                 if all(isinstance(entry["name"], str) for listed in entries._lists.values() for entry in listed):

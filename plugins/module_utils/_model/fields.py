@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass
 from typing import Any, Generic, TypeVar
 
-from .._errors import InvalidInput
+from .._errors import InvalidInput, each
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ def describe(value: Any) -> str:
     if isinstance(value, str) and (len(value) > 80 or "\n" in value):
         return "a long text"
     if isinstance(value, str):
-        return repr(re.sub(r"[^/\s:]*:(?!//)\S*@", "********@", value))  # The login in a URL.
+        return repr(re.sub(r"(?<=://).*@|[^/\s:]*:(?!//)\S*@", "********@", value))  # The login in a URL.
     return "nothing" if value is None else repr(value)[:80]
 
 
@@ -69,9 +69,10 @@ def check_size(value: Any, path: str, *, nesting: int = MAX_NESTING, values: int
 def nearest(word: str, known: Iterable[str]) -> str:
     """A hint for a word that is not among the known ones."""
     known = sorted(set(known))
-    close = difflib.get_close_matches(word.strip()[:80].lower().replace("-", "_"), known, n=1)
+    lowered = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(word.strip()[:80].lower().replace("-", "_"), lowered, n=1)
     if close:
-        return f"Did you mean {close[0]!r}?"
+        return f"Did you mean {lowered[close[0]]!r}?"
     return f"Use one of: {', '.join(known[:40])}." if known else "Remove it."
 
 
@@ -90,6 +91,7 @@ class Text(Kind):
 
     pattern: str = ""
     shape: str = ""
+    hint: str = ""
 
     def parse(self, value: Any, path: str) -> str:
         if isinstance(value, int) and not isinstance(value, bool):
@@ -103,7 +105,7 @@ class Text(Kind):
         if not self.pattern:
             return str(value)
         if not re.fullmatch(self.pattern, value.strip(), re.ASCII):
-            raise InvalidInput(path, f"{describe(value)} is not {self.shape}.")
+            raise InvalidInput(path, f"{describe(value)} is not {self.shape}.", hint=self.hint)
         return str(value.strip())
 
     def schema(self) -> dict[str, Any]:
@@ -176,7 +178,7 @@ class ListOf(Kind):
             raise InvalidInput(path, f"must be a list, not {describe(value)}.")
         if len(value) > MAX_ITEMS:
             raise InvalidInput(path, f"has {len(value)} items; the limit is {MAX_ITEMS}.")
-        return tuple(self.item.parse(item, f"{path}[{index}]") for index, item in enumerate(value))
+        return tuple(each(lambda index: self.item.parse(value[index], f"{path}[{index}]"), range(len(value))))
 
     def schema(self) -> dict[str, Any]:
         return {"type": ["array", "string"], "items": self.item.schema(), "maxItems": MAX_ITEMS}
@@ -188,12 +190,15 @@ class MapOf(Kind):
     key: Kind = dataclasses.field(default_factory=Text)
 
     def parse(self, value: Any, path: str) -> dict[str, Any]:
-        parsed = {}
-        for written, item in require_mapping(value, path).items():
-            where = join_path(path, str(written))
+        parsed: dict[str, Any] = {}
+
+        def add(written: Any) -> None:
+            item, where = value[written], join_path(path, str(written))
             if (key := self.key.parse(written, where)) in parsed:
                 raise InvalidInput(where, "is given twice, in two spellings.", hint="Keep one.")
             parsed[key] = self.value.parse({} if is_empty(item) and isinstance(self.value, Section) else item, where)
+
+        each(add, require_mapping(value, path))
         return parsed
 
     def schema(self) -> dict[str, Any]:
@@ -244,13 +249,16 @@ class Section(Kind, Generic[T]):
     def given(self, value: Any, path: str, *, also: Iterable[str] = ()) -> dict[str, Any]:
         """Only the keys that were written, parsed, so that levels can be merged. Keys in `also` are passed over."""
         parsed = {}
-        for key, item in require_mapping(value, path).items():
+
+        def add(key: Any) -> None:
             if key in self.settings:
-                if not is_empty(item):
-                    parsed[key] = self.settings[key]["kind"].parse(item, join_path(path, key))
+                if not is_empty(value[key]):
+                    parsed[key] = self.settings[key]["kind"].parse(value[key], join_path(path, key))
             elif key not in also:
                 hint = nearest(str(key), [*self.settings, *also])
                 raise InvalidInput(join_path(path, str(key)), "is not a known key.", hint=hint)
+
+        each(add, require_mapping(value, path))
         return parsed
 
     def build(self, values: Mapping[str, Any], path: str) -> T:

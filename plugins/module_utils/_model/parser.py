@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
-from .._errors import InvalidInput
+from .._errors import InvalidInput, each, refuse_all
 from .fields import (
     MAX_ITEMS,
     MAX_NESTING,
@@ -24,6 +24,7 @@ from .rules import check_cluster
 from .sections import Hook, NodeKubeadm, Packages, Proxy, Rollout, Scripts, Ssh
 from .spec import ClusterSpec, Host, Inherited, PoolSpec
 from .unused import check_unused
+from .yaml_text import AsAnsible, read_document
 
 FOREIGN_BACKEND = re.compile(r"[a-z_][a-z0-9_]*(\.[a-z_][a-z0-9_]*){2}")
 
@@ -50,6 +51,19 @@ class BackendKind(Protocol):
     def validate(self, pool: PoolSpec, cluster: ClusterSpec) -> None: ...
 
 
+def as_data(declaration: Any) -> Any:
+    """Text, as an AWX survey gives it, is read as YAML."""
+    if not isinstance(declaration, str):
+        return declaration
+    declaration = read_document(declaration, "cluster", AsAnsible)
+    if not (isinstance(declaration, Mapping) and "machinist_cluster" in declaration):
+        return declaration
+    for key in declaration:
+        if str(key).startswith("machinist_") and key != "machinist_cluster":
+            raise InvalidInput(key, "is not read from the text of a declaration.", hint="Set it as a variable.")
+    return declaration["machinist_cluster"]
+
+
 class Parser:
     """`find` takes a backend's name and the path where it was written."""
 
@@ -65,7 +79,11 @@ class Parser:
             raise InvalidInput("cluster", "holds the key machinist_cluster.", hint="Pass that key's value.")
         raw_pools = raw.pop("pools", None)
         section = Section(ClusterSpec)
-        values, layers = self._level(section, raw, "", {})
+        try:
+            values, layers = self._level(section, raw, "", {})
+        except InvalidInput as error:
+            refuse_all([error, *self._problems_of(raw_pools)])
+            raise
         if "join" in raw and "join" not in values:
             values["join"] = section.settings["join"]["kind"].parse({}, "join")
         cluster = section.build({**values, "pools": (), "hooks": _with_scripts(values.get("hooks", {}))}, "")
@@ -77,7 +95,9 @@ class Parser:
             ssh=Ssh(**layers.get("ssh", {})),
             proxy=None if cluster.proxy == Proxy() else cluster.proxy,
             backend_settings={name: given for name, given in layers.items() if name not in _LAYERED},
-            pools=tuple(self._pool(item, f"pools[{i}]", cluster, layers) for i, item in enumerate(raw_pools)),
+            pools=tuple(
+                each(lambda i: self._pool(raw_pools[i], f"pools[{i}]", cluster, layers), range(len(raw_pools)))
+            ),
         )
         defaulted = "backend" not in values and any("backend" not in _written(item) for item in raw_pools)
         for name in sorted(cluster.backend_settings.keys() - {cluster.backend}) if defaulted else ():
@@ -86,24 +106,36 @@ class Parser:
         check_cluster(cluster)
         written = {pool.path: _written(item) for pool, item in zip(cluster.pools, raw_pools, strict=True)}
         check_unused(cluster, {"": _written(raw), **written})
-        for pool in cluster.pools:
-            self._find(pool.backend, pool.path).validate(pool, cluster)
+        each(lambda pool: self._find(pool.backend, pool.path).validate(pool, cluster), cluster.pools)
         return cluster
+
+    def _problems_of(self, raw_pools: Any) -> Iterator[InvalidInput]:
+        """As far as they show without what the pools inherit."""
+        for index, raw in enumerate(raw_pools if isinstance(raw_pools, list | tuple) else ()):
+            try:
+                own = {key: value for key, value in require_mapping(raw, f"pools[{index}]").items() if key != "hosts"}
+                self._level(Section(PoolSpec), own, f"pools[{index}]", {})
+            except InvalidInput as error:
+                yield error
 
     def _level(self, section: Section[Any], raw: Any, path: str, above: _Layers) -> tuple[dict[str, Any], _Layers]:
         """The plain values of one level, and its layered sections laid over those above."""
         raw = require_mapping(raw, path)
         foreign = [key for key in raw if FOREIGN_BACKEND.fullmatch(str(key))]
         layered = {name for name in _LAYERED if name in section.settings} | {*self._backend_names, *foreign}
-        values = section.given({key: raw[key] for key in raw if key not in layered}, path, also=layered)
-        if "backend" in values:
-            values["backend"] = values["backend"].strip().lower()
-        layers = dict(above)
-        for name in sorted(layered & raw.keys()):
+
+        def given(name: str) -> dict[str, Any]:
+            if not name:
+                return section.given({key: raw[key] for key in raw if key not in layered}, path, also=layered)
             where = join_path(path, name)
             part = _LAYERED.get(name) or Section(self._find(name, where).settings_type)
-            layers[name] = {**above.get(name, {}), **({} if is_empty(raw[name]) else part.given(raw[name], where))}
-        return values, layers
+            return {**above.get(name, {}), **({} if is_empty(raw[name]) else part.given(raw[name], where))}
+
+        names = sorted(layered & raw.keys())
+        values, *parts = each(given, ["", *names])
+        if "backend" in values:
+            values["backend"] = values["backend"].strip().lower()
+        return values, {**above, **dict(zip(names, parts, strict=True))}
 
     def _pool(self, raw: Any, path: str, cluster: ClusterSpec, above: _Layers) -> PoolSpec:
         raw = dict(require_mapping(raw, path))
@@ -125,9 +157,8 @@ class Parser:
                 raise InvalidInput(f"{path}.hosts_from", "needs Ansible's inventory.", hint="List them under hosts.")
             if not isinstance(raw_hosts, list | tuple):
                 raise InvalidInput(f"{path}.hosts", "must be a list of machines.", hint="Or give hosts_from.")
-            hosts = [
-                self._host(host, f"{path}.hosts[{i}]", values["backend"], layers) for i, host in enumerate(raw_hosts)
-            ]
+            name = values["backend"]
+            hosts = each(lambda i: self._host(raw_hosts[i], f"{path}.hosts[{i}]", name, layers), range(len(raw_hosts)))
             if values.get("count", len(hosts)) != len(hosts):
                 raise InvalidInput(f"{path}.count", "differs from the number of hosts.", hint="Leave it out.")
             values |= {"hosts": tuple(sorted(hosts, key=lambda host: host.name)), "count": len(hosts)}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-from .._errors import InvalidInput
+from .._errors import InvalidInput, each, refuse_all
+from .kubeadm_rules import kubeadm_problems
 from .machine import PREFIX
 from .sections import Kubeadm, Network
 from .spec import MAX_MACHINES, Bootstrap, ClusterSpec, PoolSpec
@@ -29,17 +30,23 @@ def check_cluster(cluster: ClusterSpec) -> None:
     total = sum(pool.count for pool in cluster.pools)
     if total > MAX_MACHINES:
         raise InvalidInput("pools", f"their count adds up to {total} machines; the limit is {MAX_MACHINES}.")
-    _check_names(cluster)
-    _check_network(cluster)
+    checks = [_check_names, _check_network, _check_proxy, _check_pools, _check_kubeadm]
+    checks += [_check_join] if cluster.join else [_check_own_cluster] if cluster.has_nodes else []
+    each(lambda check: check(cluster), checks)
+
+
+def _check_kubeadm(cluster: ClusterSpec) -> None:
+    refuse_all(kubeadm_problems(cluster))
+
+
+def _check_pools(cluster: ClusterSpec) -> None:
+    each(lambda pool: _check_pool(pool, cluster), cluster.pools)
+
+
+def _check_proxy(cluster: ClusterSpec) -> None:
     if cluster.proxy and not (cluster.proxy.http or cluster.proxy.https):
         field = "proxy.no_proxy" if cluster.proxy.no_proxy else "proxy.login"
         raise InvalidInput(field, "needs a proxy.", hint="Give proxy.http or proxy.https.")
-    for pool in cluster.pools:
-        _check_pool(pool, cluster)
-    if cluster.join:
-        _check_join(cluster)
-    elif cluster.has_nodes:
-        _check_own_cluster(cluster)
 
 
 def refuse_fields(pool: PoolSpec, fields: Iterable[str], hint: str = "Remove it.") -> None:
@@ -160,10 +167,7 @@ def _check_own_cluster(cluster: ClusterSpec) -> None:
     for key, ours in _OWN_KUBEADM_KEYS.items():
         if key in cluster.kubeadm.cluster_configuration:
             raise InvalidInput(f"kubeadm.cluster_configuration.{key}", "is set by us.", hint=f"Use {ours}.")
-    etcd = cluster.kubeadm.cluster_configuration.get("etcd") or {}
-    if not isinstance(etcd, Mapping):
-        raise InvalidInput("kubeadm.cluster_configuration.etcd", "must be a mapping.")
-    if "external" in etcd:
+    if "external" in (cluster.kubeadm.cluster_configuration.get("etcd") or {}):
         raise InvalidInput("kubeadm.cluster_configuration.etcd.external", "only stacked etcd is supported.")
     if not 8 <= cluster.network.pod_cidr.prefixlen <= 24:
         raise InvalidInput("network.pod_cidr", "must be from /8 to /24, as each node takes a /24 of it.")

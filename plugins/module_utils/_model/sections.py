@@ -8,13 +8,18 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from .fields import Boolean, Choice, Document, Integer, ListOf, MapOf, Text, setting
+from .kubeadm_settings import KubeadmDocument
+from .kubeadm_shapes import CLUSTER, INIT, JOIN, KUBELET, PROXY
 from .values import (
     DNS_NAME,
     URL,
     USER,
+    USER_PATTERN,
     Cidr,
     CountOrPercent,
     Duration,
+    FlagName,
+    FlagValue,
     IpAddress,
     Kubeconfig,
     LabelValue,
@@ -23,7 +28,7 @@ from .values import (
     Share,
 )
 
-_HOP = r"(?:[A-Za-z0-9_][A-Za-z0-9._-]*@)?(?:[A-Za-z0-9_][A-Za-z0-9._-]*|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?"
+_HOP = rf"(?:{USER_PATTERN}@)?(?:[A-Za-z0-9_][A-Za-z0-9._-]*|\[[0-9A-Fa-f:]+\])(?::[0-9]{{1,5}})?"
 _PATCH_NAME = (
     r"(?:etcd|kube-apiserver|kube-controller-manager|kube-scheduler|kubeletconfiguration|corednsdeployment)"
     r"[A-Za-z0-9_-]*(?:\+(?:strategic|merge|json))?\.(?:yaml|json)"
@@ -39,10 +44,13 @@ class Ssh:
     proxy_jump: str = setting(
         Text(rf"{_HOP}(?:,{_HOP})*", "a list of [user@]host[:port] with commas"), "Jump hosts, as for ssh -J.", ""
     )
+    proxy_key_file: str = setting(LocalPath(), "A key for the jump hosts, beside those for the machines.", "")
     config_file: str = setting(LocalPath(), "OpenSSH client settings; ~/.ssh/config by default.", "")
     known_hosts_file: str = setting(LocalPath(), "Host keys of given hosts; ~/.ssh/known_hosts by default.", "")
     host_key_checking: str = setting(
-        Choice("strict", "accept_new"), "Whether a given host must already be in known_hosts.", "strict"
+        Choice("strict", "accept_new"),
+        "Whether a given host must already be known; strict, unless config_file says otherwise.",
+        "",
     )
 
 
@@ -76,7 +84,7 @@ class KubeVip:
     interface: str = setting(
         Text(r"[A-Za-z0-9._-]{1,15}", "an interface name"), "By default the one with the node's address.", ""
     )
-    image: str = setting(_IMAGE, "The kube-vip image.", "ghcr.io/kube-vip/kube-vip:v0.8.9")
+    image: str = setting(_IMAGE, "The kube-vip image.", "ghcr.io/kube-vip/kube-vip:v1.2.3")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,12 +108,10 @@ class Packages:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeKubeadm:
-    join_configuration: Mapping[str, Any] = setting(Document(), "Merged into JoinConfiguration.", {})
-    kubelet_args: Mapping[str, str] = setting(
-        MapOf(Text(r"[^\s\"'\\]*", "free of spaces and quotes, which kubeadm cannot pass on"), DNS_NAME),
-        "Kubelet flags, without the leading dashes.",
-        {},
+    join_configuration: Mapping[str, Any] = setting(
+        KubeadmDocument("JoinConfiguration", JOIN), "Merged into JoinConfiguration.", {}
     )
+    kubelet_args: Mapping[str, str] = setting(MapOf(FlagValue(), FlagName()), "Kubelet flags.", {})
     patches: Mapping[str, Any] = setting(
         MapOf(Document(any_shape=True), Text(_PATCH_NAME, "a kubeadm patch name, as in etcd+merge.yaml")),
         "kubeadm patches: file name to content.",
@@ -118,10 +124,22 @@ class NodeKubeadm:
 
 @dataclass(frozen=True, kw_only=True)
 class Kubeadm(NodeKubeadm):
-    cluster_configuration: Mapping[str, Any] = setting(Document(), "Merged into ClusterConfiguration.", {})
-    init_configuration: Mapping[str, Any] = setting(Document(), "Merged into InitConfiguration.", {})
-    kubelet_configuration: Mapping[str, Any] = setting(Document(), "The KubeletConfiguration of all nodes.", {})
-    kube_proxy_configuration: Mapping[str, Any] = setting(Document(), "The KubeProxyConfiguration.", {})
+    cluster_configuration: Mapping[str, Any] = setting(
+        KubeadmDocument("ClusterConfiguration", CLUSTER), "Merged into ClusterConfiguration.", {}
+    )
+    init_configuration: Mapping[str, Any] = setting(
+        KubeadmDocument("InitConfiguration", INIT), "Merged into InitConfiguration.", {}
+    )
+    kubelet_configuration: Mapping[str, Any] = setting(
+        KubeadmDocument("KubeletConfiguration", KUBELET, "kubelet.config.k8s.io/v1beta1"),
+        "The KubeletConfiguration of all nodes.",
+        {},
+    )
+    kube_proxy_configuration: Mapping[str, Any] = setting(
+        KubeadmDocument("KubeProxyConfiguration", PROXY, "kubeproxy.config.k8s.io/v1alpha1"),
+        "The KubeProxyConfiguration.",
+        {},
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

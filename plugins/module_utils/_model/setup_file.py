@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import InvalidInput, require_library
+from .._errors import InvalidInput
+from .yaml_text import AsTyped, read_document
 
 MAX_BYTES = 4 << 20
-MAX_VALUES = 200_000
-MAX_EXPANDED_TEXT = 64 << 20
 LISTED_ITEMS = 20
 
 
@@ -39,14 +38,12 @@ def parse_setup_file(content: str | bytes, field: str) -> tuple[SetupItem, ...]:
     if len(content) > MAX_BYTES:
         raise InvalidInput(field, f"is larger than {MAX_BYTES >> 20} MiB.", hint="Drop the items of old versions.")
     try:
-        items = _mapping(_load(content), "the file").get("items")
+        items = _mapping(read_document(content, field, AsTyped), "the file").get("items")
         if not items or not isinstance(items, list):
             raise _Malformed("has no list `items` at its top. Of a ConfigMap, give only the file inside")
         return tuple(_item(index, item) for index, item in enumerate(items))
     except _Malformed as error:
         raise InvalidInput(field, f"{error}.") from None
-    except RecursionError:
-        raise InvalidInput(field, "is nested too deeply, or an alias contains itself.") from None
 
 
 def pick_item(
@@ -73,58 +70,6 @@ def pick_item(
 
 class _Malformed(Exception):
     pass
-
-
-def _load(content: str | bytes) -> Any:
-    require_library("yaml", "PyYAML")
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        pass
-
-    # As written, or the version 1.30 would become 1.3.
-    for kind in ("int", "float", "bool", "timestamp", "value"):
-        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", lambda _, node: _text(node.value, f"a {node.tag}"))
-    try:
-        loader = Loader(content)
-        documents = []
-        while loader.check_node():
-            node = loader.get_node()
-            if node is not None and node.value:
-                documents.append(node)
-        if len(documents) > 1:
-            raise _Malformed("holds several YAML documents. Put all items in one")
-        if not documents:
-            return None
-        values, characters = _expanded_size(documents[0], {})
-        if values > MAX_VALUES or characters > MAX_EXPANDED_TEXT:
-            limits = f"{MAX_VALUES} values or {MAX_EXPANDED_TEXT >> 20} MiB"
-            raise _Malformed(f"has more than {limits} once its aliases are expanded")
-        return loader.construct_document(documents[0])
-    except yaml.MarkedYAMLError as error:
-        # Without PyYAML's excerpt, as scripts may hold secrets.
-        place = f" in line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise _Malformed(f"is not valid YAML{place}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise _Malformed("holds control characters or is not Unicode text. Save it as UTF-8") from None
-
-
-def _expanded_size(node: Any, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
-    """Values and characters. Also refuses a repeated key, of which PyYAML would keep the last."""
-    if node.id == "scalar":
-        return 1, len(node.value)
-    if id(node) not in known:
-        children = node.value
-        if node.id == "mapping":
-            children = [child for pair in node.value for child in pair]
-            keys = set()
-            for key in (key for key, _ in node.value if key.id == "scalar" and key.value != "<<"):
-                if key.value in keys:
-                    raise _Malformed(f"repeats the key {key.value[:40]!r} in line {key.start_mark.line + 1}")
-                keys.add(key.value)
-        sizes = [_expanded_size(child, known) for child in children]
-        known[id(node)] = 1 + sum(size[0] for size in sizes), sum(size[1] for size in sizes)
-    return known[id(node)]
 
 
 def _item(index: int, value: Any) -> SetupItem:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from .fields import Choice, Document, Integer, ListOf, MapOf, Section, Text, setting
+from .fields import Choice, Integer, ListOf, MapOf, Section, Text, setting
 from .phases import HOOKABLE, SKIPPABLE, Phase
 from .sections import (
     Drain,
@@ -34,6 +34,7 @@ from .values import (
     HOST,
     LABEL_KEY,
     MIB,
+    CloudConfig,
     Endpoint,
     IpAddress,
     KubernetesVersion,
@@ -64,7 +65,10 @@ class Bootstrap(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Host:
-    name: str = setting(DNS_LABEL, "The name of the machine and of its Node.")
+    name: str = setting(
+        replace(DNS_LABEL, hint="Give a short name, and put the full one in address."),
+        "The name of the machine and of its Node.",
+    )
     address: str = setting(HOST, "Where SSH reaches it, or an alias of ~/.ssh/config; its name by default.", "")
     node_ip: str = setting(IpAddress(), "The address that other nodes reach it at; detected by default.", "")
     ssh: Ssh = setting(Section(Ssh), "How to log in to this host.", Ssh())
@@ -115,7 +119,7 @@ class PoolSpec(Inherited):
     taints: tuple[Taint, ...] | None = setting(
         ListOf(TaintKind()), "Taints of its Nodes; [] lets pods run on control planes.", None
     )
-    cloud_init: Mapping[str, Any] = setting(Document(), "Cloud-config that is merged with ours.", {})
+    cloud_init: Mapping[str, Any] = setting(CloudConfig(), "Cloud-config that is merged with ours.", {})
     user_data: str = setting(ScriptText(), "User data that is used in place of ours, with bootstrap: none.", "")
     kubeadm: NodeKubeadm = setting(Section(NodeKubeadm), "Added to the cluster's kubeadm settings.", NodeKubeadm())
     settings: Any = None

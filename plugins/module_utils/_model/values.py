@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import InvalidInput
-from .fields import Choice, Integer, Kind, Section, Text, describe, setting
+from .fields import Choice, Document, Integer, Kind, Section, Text, describe, setting
+from .yaml_text import Plain, read_document
 
 MIB = 1024**2
 GIB = 1024**3
@@ -25,7 +27,8 @@ DNS_LABEL = Text(
 )
 DNS_NAME = Text(rf"{_LABEL}(?:\.{_LABEL}){{0,20}}", "a lower-case DNS name")
 HOST = Text(rf"{_HOST}|[0-9A-Fa-f:]{{2,39}}", "a host name or an IP address")
-USER = Text(r"[A-Za-z0-9_][A-Za-z0-9._@-]{0,63}", "a user name")
+USER_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._@\\-]{0,127}"
+USER = Text(USER_PATTERN, "a user name")
 URL = Text(r"https?://[^\s\"'\\@]+", "an http or https URL without a user name or password")
 LABEL_KEY = Text(rf"(?:{_LABEL}(?:\.{_LABEL}){{0,20}}/)?{_LABEL_VALUE}", "a Kubernetes label key, such as a.example/b")
 
@@ -40,6 +43,40 @@ class LabelValue(Kind):
 
     def schema(self) -> dict[str, Any]:
         return {**self._text.schema(), "type": ["string", "integer", "boolean", "null"]}
+
+
+class FlagValue(Kind):
+    _text = Text(r"[^\s\"'\\]*", "free of spaces and quotes, which kubeadm cannot pass on")
+
+    def parse(self, value: Any, path: str) -> str:
+        return self._text.parse(str(value).lower() if isinstance(value, bool | float) else value, path)
+
+    def schema(self) -> dict[str, Any]:
+        return {**self._text.schema(), "type": ["string", "number", "boolean"]}
+
+
+class FlagName(Kind):
+    def parse(self, value: Any, path: str) -> str:
+        return DNS_NAME.parse(value.removeprefix("--") if isinstance(value, str) else value, path)
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string"}
+
+
+class CloudConfig(Kind):
+    """A mapping, or its text as the file lookup gives it."""
+
+    def parse(self, value: Any, path: str) -> Any:
+        if isinstance(value, str):
+            is_other = re.match(r"\ufeff?\s*(#!|## *template:|#include|Content-Type:)", value)
+            value = value if is_other else read_document(value, path, Plain) or {}
+            if not isinstance(value, Mapping):
+                hint = "Other user data goes in user_data, with bootstrap: none."
+                raise InvalidInput(path, "must be a plain cloud-config.", hint=hint)
+        return Document().parse(value, path)
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": ["object", "string"]}
 
 
 class ScriptText(Kind):
@@ -109,15 +146,18 @@ def format_size(size: int) -> str:
 
 
 class Duration(Kind):
-    """Gives seconds, from a number of them or a text such as 90s, 10m or 2h."""
+    """Gives seconds, from a number of them or a text such as 90s, 2h or 5m0s."""
 
-    _pattern = r"([0-9]{1,7}) ?([smh]?)"
+    _part = r"([0-9]{1,7}(?:\.[0-9]{1,9})?) ?(ms|[smh]) ?"
+    _pattern = rf"(?:[0-9]{{1,7}}|(?:{_part}){{1,4}})"
 
     def parse(self, value: Any, path: str) -> int:
-        match = re.fullmatch(self._pattern, " ".join(str(value).lower().split()))
-        if not match:
-            raise InvalidInput(path, f"{describe(value)} is not a duration.", hint="Write it as 90s, 10m or 2h.")
-        return int(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+        text = " ".join(str(value).lower().split())
+        if not re.fullmatch(self._pattern, text):
+            raise InvalidInput(path, f"{describe(value)} is not a duration.", hint="Write it as 90s, 10m or 1h30m.")
+        units = {"ms": Decimal("0.001"), "s": Decimal(1), "m": Decimal(60), "h": Decimal(3600)}
+        parts = re.findall(self._part, text) or [(text, "s")]
+        return math.ceil(sum(Decimal(number) * units[unit] for number, unit in parts))
 
     def schema(self) -> dict[str, Any]:
         return {"type": ["integer", "string"], "minimum": 0, "pattern": f"^{self._pattern}$"}
@@ -230,6 +270,10 @@ class TaintKind(Kind):
     """A mapping, or kubectl's key=value:Effect."""
 
     def parse(self, value: Any, path: str) -> Taint:
+        written = value.get("effect") if isinstance(value, Mapping) else value
+        if isinstance(written, str) and written.strip().endswith("-"):
+            hint = "List the taints that Nodes shall have; taints: [] gives them none."
+            raise InvalidInput(path, "ends in a minus, with which kubectl removes a taint.", hint=hint)
         if isinstance(value, str):
             pair, _, effect = value.partition(":")
             key, _, text = pair.partition("=")

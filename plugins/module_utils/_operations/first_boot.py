@@ -42,9 +42,22 @@ def user_data(spec: MachineSpec, user: str, keys: Sequence[str], phases: Sequenc
             {"path": BOOTSTRAP_SCRIPT, "permissions": "0600", "encoding": "gz+b64", "content": packed}
         ]
         ours["runcmd"] = [["bash", BOOTSTRAP_SCRIPT]]
-    return "#cloud-config\n" + yaml.safe_dump(
-        merge(ours, _with_lists(spec.pool.cloud_init, ours)), width=10**6, sort_keys=False
-    )
+    config = merge(ours, _with_lists(spec.pool.cloud_init, ours))
+    if keys and spec.pool.cloud_init:
+        config["users"] = _users(account, spec.pool.cloud_init.get("users", "default"))
+    return "#cloud-config\n" + yaml.safe_dump(config, width=10**6, sort_keys=False)
+
+
+def _users(account: Mapping[str, Any], theirs: Any) -> list[Any]:
+    """Of two entries for one name cloud-init heeds only the first, so ours takes in the user's."""
+    others = []
+    for entry in theirs if isinstance(theirs, list) else [theirs] * (theirs is not None):
+        if isinstance(entry, Mapping) and entry.get("name") == account["name"]:
+            settings = {key.replace("-", "_"): value for key, value in entry.items()}
+            account = merge(_with_lists(settings, account), account)
+        else:
+            others.append(entry)
+    return [account, *others]
 
 
 def _with_lists(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
