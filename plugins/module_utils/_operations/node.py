@@ -32,7 +32,9 @@ def may_be_marked(context: RunContext, operation: Operation) -> Verdict:
     found = owned(context, operation) if was_there else None
     if operation.arguments["work"] != Work.REMOVE and found is None:
         raise Stale(f"{name} is gone.")
-    if found is None and node and node.alive and (was_there or not planned.nodes[name].alive):
+    # The Node of a host that an earlier run has just reset is Ready for a while yet.
+    begun = was_there and (entry := planned.work_on(name)) and entry.work is Work.REMOVE
+    if found is None and node and node.alive and not begun and (was_there or not planned.nodes[name].alive):
         raise Stale(f"Node {name} is Ready, and its machine is not found.")
     return Verdict.READY
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from .._model.journal import Work
-from .._model.naming import some
+from .._model.naming import number_of, some
 from .._model.node import Activity
 from .._model.settings import Change
 from .._model.spec import PoolSpec
@@ -110,7 +110,9 @@ class Rollout:
         if recorded != str(version) or cluster_wide:
             if staying and not components:
                 # Replacing every control plane skips the part of an upgrade that is for the whole cluster.
-                cluster_wide.append(self._components(staying[0], Stage.ADD_ONS, list(self._upgrades)))
+                # The choice must not depend on how far a run has got, or it would change over a pause.
+                first = min(staying, key=lambda name: (number_of(name), name))
+                cluster_wide.append(self._components(first, Stage.ADD_ONS, list(self._upgrades)))
             change = Change("kubernetes_version", recorded, str(version))
             reason = f"{change}; add-ons and shared settings"
             draft.steps.append(Step(Action.UPGRADE, "", "", reason, cluster_wide, [change], refusal=self._skew))
