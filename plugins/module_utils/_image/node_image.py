@@ -16,6 +16,7 @@ from .disk import check_programs, fill_image
 from .guest_files import kernel_arguments
 
 OLDEST_MINOR = 31
+NEWEST_MINOR = 35  # Later kubeadm passes flags that Debian's etcd 3.5 rejects.
 
 
 @dataclass(frozen=True)
@@ -69,4 +70,7 @@ def checked_version(version: object, field: str = "kubernetes_version") -> str:
         )
     if int(match[2]) < OLDEST_MINOR:
         raise InvalidInput(field, f"{version} is too old.", hint=f"Use 1.{OLDEST_MINOR} or later.")
+    if int(match[2]) > NEWEST_MINOR:
+        hint = f"Use 1.{NEWEST_MINOR} or earlier, or an image of your own."
+        raise InvalidInput(field, f"{version} needs etcd 3.6, and the node image has 3.5.", hint=hint)
     return match[1]

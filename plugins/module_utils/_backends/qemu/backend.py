@@ -15,12 +15,12 @@ from typing import Any
 from ..._errors import InvalidInput, MachinistError, Refused
 from ..._folders import locked
 from ..._image.hypervisor import ACCELERATORS, accelerator, host_architecture, machine_arguments
-from ..._image.node_image import ensure_bundle
+from ..._image.node_image import checked_version, ensure_bundle
 from ..._image.programs import run_program
 from ..._model.fields import Boolean, Choice, setting
 from ..._model.machine import Address, Drift, Machine, Marks, Power, State
 from ..._model.route import SshRoute
-from ..._model.spec import ClusterSpec, MachineSpec, PoolSpec, Role
+from ..._model.spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec, Role
 from ..._model.values import GIB, Cidr, Duration, Version, format_size
 from ..base import Backend, Context, NewMachine
 from . import passt, process
@@ -61,6 +61,8 @@ class QemuBackend(Backend[QemuSettings]):
     def validate(cls, pool: PoolSpec, cluster: ClusterSpec) -> None:
         if is_url(pool.image) != bool(pool.image_checksum):
             raise InvalidInput(f"{pool.path}.image_checksum", "goes with an image URL.", hint="Give both or neither.")
+        if pool.makes_nodes and not pool.image and pool.bootstrap is not Bootstrap.SCRIPTS:
+            checked_version(str(pool.kubernetes_version))
         pools = [other for other in cluster.pools if other.backend == cls.name]
         if sum(other.count for other in pools) > MAX_MACHINES:
             raise InvalidInput(f"{pools[-1].path}.count", f"a cluster can have {MAX_MACHINES} machines on qemu.")
