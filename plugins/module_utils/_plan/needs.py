@@ -75,7 +75,7 @@ def _of_node(needs: Needs, declared: Declaration, world: World, found: FoundMach
     elif not found.machine.evacuating:
         needs.hinted = node.alive and bool(node.activity or node.cordon in set(Activity))
     if not (node.alive or found.is_down):
-        # It may have slept through a change of control planes. Anything else has to wait until it is repaired.
-        needs.phases = [phase for phase in needs.phases if phase is Phase.ENDPOINT]
+        # It may have slept through a change of control planes. Without that, all has to wait until it is repaired.
+        needs.phases = needs.phases if Phase.ENDPOINT in needs.phases else ()
         if not (needs.phases or needs.unfinished):
             needs.problem = f"Node {node.name} is not Ready: {node.readiness.message.rstrip('.')}. Run remediate."
