@@ -40,7 +40,11 @@ class FolderBackend(Backend[Settings]):
         return settings.path
 
     def machines(self):
-        return [self._machine(file.stem, json.loads(file.read_text())) for file in self._cloud().glob("*.json")]
+        found = []
+        for file in self._cloud().glob("*.json"):
+            with contextlib.suppress(FileNotFoundError):  # Machines are deleted side by side.
+                found.append(self._machine(file.stem, json.loads(file.read_text())))
+        return found
 
     def create(self, new):
         record = {"labels": new.marks.labels(), "uid": uuid.uuid4().hex, "boot": uuid.uuid4().hex}
