@@ -51,6 +51,7 @@ demo-tools: .venv/.demo
 test-tools: .venv/.test
 	.ci/install-packages $(TEST_PACKAGES)
 	python -m tests.lab.binaries
+	python -m tests.lab.debian
 
 .venv/bin/pip:
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || .ci/install-packages python3 python3-venv ca-certificates

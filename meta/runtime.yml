@@ -7,6 +7,7 @@ action_groups:
     - cluster_kubeconfig
     - cluster_lease
     - cluster_plan
+    - join_token
     - machine_create
     - machine_delete
     - machine_evacuate
@@ -30,6 +31,8 @@ plugin_routing:
     cluster_lease:
       action_plugin: machinist.k8s.controller
     cluster_plan:
+      action_plugin: machinist.k8s.controller
+    join_token:
       action_plugin: machinist.k8s.controller
     machine_create:
       action_plugin: machinist.k8s.controller

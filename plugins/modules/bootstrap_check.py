@@ -10,8 +10,8 @@ version_added: 0.1.0
 author: The machinist.k8s contributors
 description:
   - Checks in turn that a machine exists, is on, answers SSH, has finished cloud-init and kubeadm, and has a Ready
-    Node with the right provider ID. It fails naming the first thing wrong, and warns of certificates near their
-    end.
+    Node with the right provider ID, whose pods reach those of another node and the cluster's DNS. It fails naming
+    the first thing wrong, and warns of certificates near their end.
 options:
   timeout:
     description: How many seconds to wait for all checks to pass. What cannot mend itself, such as a failed kubeadm,
@@ -33,7 +33,8 @@ EXAMPLES = r"""
 RETURN = r"""
 machines:
   description: For each machine its C(name), C(ok), the first C(problem), what was left C(unchecked), and true,
-    false or null for C(exists), C(on), C(ssh), C(cloud_init), C(kubeadm), C(node_ready) and C(provider_id).
+    false or null for C(exists), C(on), C(ssh), C(cloud_init), C(kubeadm), C(node_ready), C(provider_id) and
+    C(pod_network).
   returned: always
   type: list
   elements: dict

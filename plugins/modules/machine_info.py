@@ -15,6 +15,11 @@ options:
   provider_id:
     description: Only the machine with this provider ID.
     type: str
+  user_data:
+    description: Also show the user data that a new machine of each pool would get.
+    type: bool
+    default: false
+    version_added: 0.2.0
 extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names
@@ -33,6 +38,11 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+user_data:
+  description: By pool, ours merged with C(cloud_init), before a backend adapts it. The contents of files are masked,
+    and so is each value or command that looks like a secret. What is no cloud-config is masked whole.
+  returned: with O(user_data)
+  type: dict
 machines:
   description: One entry for each machine.
   returned: success
@@ -115,6 +125,7 @@ OPTIONS: Options = {
     **CLUSTER,
     **NAMES,
     "provider_id": {"type": "str"},
+    "user_data": {"type": "bool", "default": False},
 }
 
 

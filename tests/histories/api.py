@@ -19,6 +19,8 @@ KUBEADM_CONFIG = f"{CONFIG_MAPS}/kubeadm-config"
 JOURNAL = f"{CONFIG_MAPS}/machinist-journal-shop"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/machinist-shop"
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+DNS_SERVICE = "/api/v1/namespaces/kube-system/services/kube-dns"
+DNS_PODS = "/api/v1/namespaces/kube-system/pods"
 COLLECTIONS = (
     "nodes",
     "secrets",
@@ -115,6 +117,16 @@ def report_nodes(world):
             status["conditions"] = [condition]
 
 
+def dns_pod(world):
+    """It runs on the first Node that is Ready and takes it."""
+    for node in below(world, NODES):
+        taints = [taint for taint in node["spec"].get("taints") or () if "kubernetes.io/" not in taint["key"]]
+        if node["status"].get("conditions", [{}])[0].get("status") == "True" and not taints:
+            status = {"podIP": "10.244.0.2", "conditions": [{"type": "Ready", "status": "True"}]}
+            return {"metadata": {"name": "dns"}, "spec": {"nodeName": node["metadata"]["name"]}, "status": status}
+    return {"metadata": {"name": "dns"}, "spec": {}, "status": {}}
+
+
 class MemoryApi(KubeClient):
     def __init__(self, world, server):
         super().__init__(SimpleNamespace(url=server.name, renews=False, close=lambda: None))
@@ -171,6 +183,8 @@ class MemoryApi(KubeClient):
             return "delete Node", name
         if "unschedulable" in body.get("spec", {}):
             return "cordon" if body["spec"]["unschedulable"] else "uncordon", name
+        if not annotations:
+            return "relabel", name
         return "record" if RECORD in annotations else "mark" if annotations[ACTIVITY] else "unmark", name
 
     def _get(self, path, query):
@@ -180,6 +194,8 @@ class MemoryApi(KubeClient):
             raise Status(500)
         if path.startswith(NODES):
             report_nodes(world)
+        if path == DNS_PODS:
+            return {"metadata": {"resourceVersion": "1"}, "items": [dns_pod(world)]}
         if path.rpartition("/")[2] not in COLLECTIONS:
             if path not in world.objects:
                 raise Status(404)

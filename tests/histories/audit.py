@@ -12,6 +12,8 @@ _ON_ITS_MACHINE = {
     "packages": (*_JOINING, "upgrade_components", "upgrade_kubelet"),
     "endpoint": (*_JOINING, "configure", "map_endpoints"),
     "restart_kubelet": ("join", "await_healthy", "upgrade_kubelet"),
+    "pause_image": ("upgrade_kubelet",),
+    "relabel": ("release",),
     "upgrade": ("upgrade_components",),
     "cordon": ("drain",),
     "uncordon": ("drain", "release", "abandon"),

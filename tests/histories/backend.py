@@ -30,6 +30,7 @@ def backend_of(world):
         name = "memory"
         settings_type = NoSettings
         parallel = 3
+        takes_disks = True
 
         def machines(self):
             return world.read(lambda: [self._machine(vm) for vm in world.vms.values()])
@@ -54,6 +55,8 @@ def backend_of(world):
                 ephemeral=vm.ephemeral,
                 addresses=(Address("InternalIP", vm.address),),
                 provider_id=f"memory://{vm.name}",
+                instance_type=f"{vm.cpus}cpu",
+                zone="north",
                 cpus=vm.cpus,
                 created=vm.created,
             )

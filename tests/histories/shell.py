@@ -13,10 +13,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from tests.histories.api import CLUSTER_INFO, KUBEADM_CONFIG, NODES, SECRETS, store
+from tests.histories.api import CLUSTER_INFO, DNS_SERVICE, KUBEADM_CONFIG, NODES, SECRETS, store
 from tests.histories.world import Disk, EtcdMember, ReplyLost
 
-READS = ("probe", "read_record", "etcd_members", "greeting", "api_servers")
+READS = ("probe", "read_record", "etcd_members", "greeting", "api_servers", "pod_probe", "validate", "certificates")
 
 
 @cache
@@ -98,6 +98,8 @@ class MemoryShell:
 
     def _perform(self, script):
         job = script.job
+        if script.name == "network":
+            self.disk.tunnel = "ALWAYS_TUNNEL=yes" in script.files["/etc/machinist-network"]
         if job and self.disk.conditions.get(script.name) == f"Done {job.digest}":
             return Result(0, "")
         try:
@@ -114,7 +116,19 @@ class MemoryShell:
     def trust(self, proxy_variables, **_):
         self.disk.proxy_login = "@" in proxy_variables
 
-    host = runtime = upload_configuration = greeting = cloud_init
+    host = runtime = pause_image = greeting = certificates = cloud_init
+
+    def upload_configuration(self, config, **_):
+        self.world.uploaded = json.loads(config.split("\n---\n")[1])
+
+    def validate(self, config, **_):
+        if not json.loads(config.split("\n---\n")[-1]).get("caCertPath", "/").startswith("/"):
+            raise Failure("caCertPath: Invalid value: the ca certificate path must be an absolute path")
+
+    def pod_probe(self, servers, **_):
+        cut_off = self.world.filters_pod_addresses and not self.disk.tunnel and len(servers.split()) > 1
+        answer = base64.b64encode(bytes([0, 177, 0x85, 0, 0, 1, 0, 1])).decode()
+        return "\n".join(f"{server} {'- 10.244.0.0/24 dev eth0' if cut_off else answer}" for server in servers.split())
 
     def probe(self, admin, **_):
         disk = self.disk
@@ -186,6 +200,8 @@ class MemoryShell:
             "certificate-authority-data": authority("ours"),
         }
         store(world, "/api/v1/namespaces/kube-system", {})
+        ports = [{"protocol": "UDP", "port": 53, "targetPort": 53}]
+        store(world, DNS_SERVICE, {"spec": {"clusterIP": "10.96.0.10", "ports": ports, "selector": {"app": "dns"}}})
         store(world, CLUSTER_INFO, {"data": {"kubeconfig": json.dumps({"clusters": [{"cluster": public}]})}})
         self._set_configuration({key: documents[1][key] for key in ("kubernetesVersion", "networking")})
         self.disk.control_plane, self.disk.api_server = True, self.disk.kubeadm

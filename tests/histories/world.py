@@ -21,6 +21,7 @@ class Disk:
     joined: bool = False
     control_plane: bool = False
     network: bool = False
+    tunnel: bool = False
     api_addresses: tuple = ()
     kubeadm: str = ""
     kubelet: str = ""
@@ -108,6 +109,8 @@ class World:
         self.tearing_down = False
         self.expired = False
         self.denies_power = False
+        self.filters_pod_addresses = False
+        self.uploaded = {}
         self.resizes_live = False
         self.lease_holder = None
         self.volumes = {}  # The claim, with the computer that has its data.

@@ -9,6 +9,7 @@ from tests.lab.apiserver import ApiServer
 from tests.lab.joinable import SYSTEM, Joinable
 from tests.lab.kubelet import Kubelet, set_readiness
 from tests.lab.modules import call, fail, succeed
+from tests.lab.sshd import FAKES
 
 RECORD = "/var/lib/machinist/machine.json"
 
@@ -249,3 +250,38 @@ def test_setup_scripts_start_upgrade_and_shut_down_a_node(world, tmp_path):
     ran = ("startup 1.33.4", "upgrade 1.34.3", "shutdown 1.34.3")
     assert world.host("a").read("/run/lab/order").splitlines() == [f"{step} default/{name}" for step in ran]
     assert world.node("a") is None
+
+
+def test_a_token_on_request_works_is_kept_and_is_in_no_result(world, tmp_path):
+    declaration, path = world.declaration("a"), tmp_path / "join.json"
+    asking = {"cluster": declaration, "path": str(path)}
+    assert succeed("join_token", check=True, **asking)["changed"]
+    assert not path.exists()
+    result = succeed("join_token", diff=True, **asking)
+    first = json.loads(path.read_text())
+    assert first["token"][7:] not in str(result)
+    assert path.stat().st_mode & 0o777 == 0o600
+    world.provision(declaration)
+    assert not succeed("join_token", **asking)["changed"]
+    world.host("b").run(f"PATH={FAKES}:$PATH; {first['command']}")
+    assert world.node("b")
+
+    assert succeed("join_token", ttl="24h", **asking)["changed"]
+    second = json.loads(path.read_text())
+    assert world.client.get(f"{SYSTEM}/secrets/bootstrap-token-{first['token'][:6]}") is None
+    assert [succeed("join_token", state="absent", **asking)["changed"] for _ in range(2)] == [True, False]
+    assert (path.exists(), world.client.get(f"{SYSTEM}/secrets/bootstrap-token-{second['token'][:6]}")) == (False, None)
+    path.write_text("mine")
+    assert "not a file that join_token wrote" in fail("join_token", state="absent", **asking)
+
+
+def test_a_name_with_dots_is_a_nodes_name_and_a_cloud_controller_gets_to_give_the_id(world):
+    declaration = world.declaration("a.shop.example", cloud_provider="external")
+    (warning,) = world.provision(declaration)["warnings"]
+    assert warning.endswith("pod traffic and DNS were not checked: the pod network is its owner's.")
+    assert "providerID" not in world.node("a.shop.example")["spec"]
+    assert world.events("a.shop.example") == ["Created"]
+    assert succeed("cluster_plan", cluster=declaration)["steps"] == []
+    with Kubelet(world.client):
+        succeed("machine_delete", cluster=declaration, confirm=world.name)
+    assert world.node("a.shop.example") is None

@@ -1,12 +1,13 @@
 """What users write for kubeadm, against the real `kubeadm config validate`."""
 
+import dataclasses
 import random
 import subprocess
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
-from ansible_collections.machinist.k8s.plugins.module_utils._host import kubeadm_config
+from ansible_collections.machinist.k8s.plugins.module_utils._host import kubeadm, kubeadm_config
 from ansible_collections.machinist.k8s.plugins.module_utils._model import kubeadm_shapes as shapes
 from ansible_collections.machinist.k8s.plugins.module_utils._model.declaration import Declaration
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
@@ -144,3 +145,30 @@ def test_a_later_release_may_have_keys_that_we_do_not_know():
 
 def test_an_address_that_suits_every_machine_is_taken():
     assert parse({"kubelet_args": {"node-ip": "0.0.0.0"}}).pools[0].kubeadm.kubelet_args
+
+
+@pytest.mark.parametrize("version", [*binaries.OLDER_VERSIONS, binaries.KUBERNETES_VERSION])
+def test_every_kubeadm_accepts_our_configuration_and_says_what_it_rejects(version):
+    def said(script):
+        environment = {"PATH": f"{binaries.kubeadm(version).parent}:/usr/bin"}
+        done = subprocess.run(["bash"], input=script.text(), env=environment, capture_output=True, text=True)
+        return done.stderr if done.returncode else done.stdout.strip()
+
+    top = {
+        "name": "shop",
+        "kubernetes_version": version,
+        "pools": [{"name": "cp", "role": "control_plane"}, {"name": "w"}],
+    }
+    unusual = {"kube_vip": {"address": "192.0.2.5"}, "cloud_provider": "external", "network": {"kube_proxy": False}}
+    for more, slow in (({}, False), ({**unusual, "kubeadm": WRITTEN}, True)):
+        cluster = REGISTRY.parse({**top, **more})
+        for pool in cluster.pools:
+            node = kubeadm_config.NodeInputs(cluster=cluster, spec=MachineSpec("one.shop.example", pool), slow=slow)
+            script = kubeadm.validation_script(node, cluster.kubernetes_version)
+            assert said(script) == "ok"
+        upgrade = kubeadm_config.render([kubeadm_config.upgrade_document(node, cluster.kubernetes_version)])
+        assert said(dataclasses.replace(script, variables={"CONFIG": upgrade})) == "ok"
+
+    cluster = REGISTRY.parse({**top, "kubeadm": {"join_configuration": {"caCertPath": "not-absolute"}}})
+    node = kubeadm_config.NodeInputs(cluster=cluster, spec=MachineSpec("one", cluster.pools[1]))
+    assert "caCertPath" in said(kubeadm.validation_script(node, cluster.kubernetes_version))

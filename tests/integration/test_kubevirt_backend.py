@@ -1,5 +1,7 @@
 """The kubevirt backend against its stand-in, with no more rights than its page asks for."""
 
+import base64
+import json
 import random
 import socket
 import socketserver
@@ -291,6 +293,17 @@ def test_service_is_the_api_endpoint(lab, kind):
     assert kinds(lab) == []
 
 
+def test_ranges_that_hold_a_load_balancers_cluster_ip_stop_only_a_new_cluster(lab):
+    overlapping = Shop(lab, {"api_service": "LoadBalancer"}, {"network": {}}, **CONTROL_PLANE)
+    with pytest.raises(InvalidInput, match=r"network\.service_cidr"):
+        overlapping.backend.preflight(overlapping.spec)
+    metadata = {"name": "api-shop", "labels": {"machinist.k8s/cluster": "shop"}}
+    lab.client.create(
+        lab.path("services"), {"metadata": metadata, "spec": {"type": "LoadBalancer", "ports": [{"port": 6443}]}}
+    )
+    overlapping.backend.preflight(overlapping.spec)
+
+
 def test_service_that_could_not_work_is_refused(lab):
     overlapping = Shop(lab, cluster={"network": {}}, **CONTROL_PLANE)
     with pytest.raises(InvalidInput, match=r"network\.service_cidr"):
@@ -420,3 +433,27 @@ def test_proxy_command_carries_bytes_and_no_secret(lab, echo):
     assert proxy.returncode == 0 and lab.front.token not in command
     inline = Shop(lab, {"kubeconfig": lab.kubeconfig.read_text()})
     assert inline.backend.ssh_route(shop.spec, machine).proxy_command == ""
+
+
+def test_a_disk_that_does_not_come_says_why(lab):
+    shop = Shop(lab, disk="10GiB")
+    lab.controller.obstacles[shop.name] = "DataVolumeError"
+    shop.create()
+    assert "no accessMode specified in StorageProfile local-path (see kubevirt.access_mode" in shop.settled().reason
+
+
+@pytest.mark.parametrize(("root", "kind"), [({"disk": "10GiB"}, "dataVolume"), ({}, "emptyDisk")])
+def test_further_disks_last_as_long_as_the_first_and_multus_never_has_the_best_route(lab, root, kind):
+    shop = Shop(lab, {"networks": ["storage"]}, disks=[{"name": "data", "size": "5GiB"}], **root)
+    machine = shop.running()
+    guest = lab.client.get(lab.path(VMS, shop.name))["spec"]["template"]["spec"]
+    devices = guest["domain"]["devices"]
+    assert [(disk["name"], disk.get("serial")) for disk in devices["disks"][:2]] == [("root", None), ("data", "data")]
+    assert kind in guest["volumes"][1]
+    assert machine.disk == (10 << 30 if root else None)
+    secret = lab.client.get(lab.path("secrets", machine.details["secret"]))
+    ethernets = json.loads(base64.b64decode(secret["data"]["networkdata"]))["ethernets"]
+    multus, rest = (ethernets[name] for name in sorted(ethernets))
+    assert multus["match"] == {"macaddress": devices["interfaces"][1]["macAddress"]}
+    assert multus["dhcp4-overrides"]["route-metric"] > 100
+    assert rest == {"match": {"name": "e*"}, "dhcp4": True}

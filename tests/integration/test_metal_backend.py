@@ -1,6 +1,7 @@
 """The metal backend against the stand-in. What all backends share is in the conformance suite."""
 
 import base64
+import gzip
 import json
 import socket
 import ssl
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
+from ansible_collections.machinist.k8s.plugins.module_utils._host.cloud_init import RUNCMD_UNIT
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils.backend import (
@@ -102,13 +104,30 @@ def test_a_machine_tells_what_a_cloud_controller_is_asked(api):
     assert [entry.type for entry in Shop(api).find().addresses] == ["Hostname", "InternalIP"]
 
 
-def test_settings_and_the_applied_part_of_user_data_reach_the_allocation(api):
+def test_settings_reach_the_allocation(api):
     shop = Shop(api, tags={"team": "a"}, dns_servers=["127.0.0.53"], ntp_servers=["ntp.example"], filesystem_layout="x")
-    shop.create("#cloud-config\n" + yaml.safe_dump({"users": [], "hostname": NAME, "runcmd": ["echo 'a: $b'"]}))
+    shop.create()
     (hardware,) = api.allocated()
-    assert base64.b64decode(hardware.allocation["user_data"]) == b"#cloud-config\nruncmd:\n- 'echo ''a: $b'''\n"
+    assert hardware.allocation["user_data"] == ""
     assert hardware.allocation["ssh_pub_keys"] == [PUBLIC_KEY]
     assert {"team=a", *OUR_TAGS} <= set(hardware.tags)
+
+
+@pytest.mark.parametrize("key", ["cloud_init", "user_data"])
+def test_files_and_commands_reach_the_server_as_ignition(api, key):
+    packed = base64.b64encode(gzip.compress(b"\xff")).decode()
+    files = [{"path": "/a", "content": "é", "permissions": "0600", "owner": "metal:adm"}]
+    files += [{"path": "/b", "content": packed, "encoding": "gz+b64"}]
+    text = "#cloud-config\n" + yaml.safe_dump({"write_files": files, "runcmd": ["echo 'a: $b'", ["touch", "a b"]]})
+    outside = {"networks": ["private-1", "internet"], "default_external_network": "internet", "connect_to": "external"}
+    Shop(api, pool={key: text}, **outside).create()
+    installed = yaml.safe_load(api.allocated()[0].cloud_config())
+    got = {file.pop("path"): file for file in installed["write_files"]}
+    assert got["/a"] == {"content": "é".encode(), "permissions": "0600", "owner": "metal:adm", "append": False}
+    assert (got["/b"]["content"], got["/b"]["permissions"]) == (b"\xff", "0644")
+    assert (got["/etc/hosts.allow"]["content"], got["/etc/hosts.allow"]["append"]) == (b"\nsshd: ALL\n", True)
+    assert got["/usr/local/sbin/machinist-runcmd"]["content"] == b"#!/bin/sh\necho 'a: $b'\ntouch 'a b'\n"
+    assert installed["runcmd"][0][-1] == RUNCMD_UNIT
 
 
 def test_ignition_is_passed_on_unchanged(api):

@@ -1,7 +1,5 @@
 """The modules on metal, in what the conformance suite cannot ask of every backend."""
 
-import base64
-
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import ensure_key
@@ -28,7 +26,7 @@ def test_either_form_of_provider_id_is_answered_until_and_after_the_free(api, sh
     shop["cluster"]["pools"][0]["cloud_init"] = {"runcmd": ["echo hello"]}
     succeed("machine_create", **shop)
     (hardware,) = api.allocated()
-    assert yaml.safe_load(base64.b64decode(hardware.allocation["user_data"])) == {"runcmd": ["echo hello"]}
+    assert yaml.safe_load(hardware.cloud_config())["write_files"][-1]["content"] == b"#!/bin/sh\necho hello\n"
     assert len(hardware.allocation["ssh_pub_keys"]) == 1
 
     def answers():

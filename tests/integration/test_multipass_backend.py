@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.base import Context, NewMachine
+from ansible_collections.machinist.k8s.plugins.module_utils._backends.multipass import client
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import (
     Denied,
@@ -22,6 +23,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model.machine impor
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
+from tests.lab.apiserver import eventually
 from tests.lab.multipass import Multipass
 
 GIB = 1024**3
@@ -409,3 +411,22 @@ def test_user_data_reaches_the_guest_as_it_was_written(multipass):
     assert (got["write_files"][1:], got["runcmd"]) == (config["write_files"], config["runcmd"])
     assert got["manage_etc_hosts"] == "localhost"
     assert "s3cret" not in repr(multipass.calls)
+
+
+def test_the_default_ranges_leave_room_for_its_subnet_and_an_overlap_fails_at_once(multipass):
+    multipass.subnet, top = "10.97", {"kubernetes_version": "1.34.3"}
+    node = {"role": "control_plane", "bootstrap": "ssh"}
+    with pytest.raises(InvalidInput, match=r"network\.service_cidr: holds 10\.97\.0\.2"):
+        Run(multipass, top={**top, "network": {"service_cidr": "10.96.0.0/12"}}, **node).create()
+    assert Run(multipass, top=top, **node).create().internal_ip == "10.97.0.2"
+
+
+def test_a_query_outlasts_a_mount_of_ours_that_holds_the_daemon(multipass, monkeypatch):
+    run = Run(multipass)
+    multipass.mount_seconds = 5
+    with ThreadPoolExecutor(1) as background:
+        creation = background.submit(run.create)
+        eventually(lambda: multipass.commands("mount"), "the mount")
+        monkeypatch.setattr(client, "QUERY_SECONDS", 2)
+        assert run.find().marks
+        assert creation.result().ready

@@ -1,5 +1,6 @@
 """Logging in to a real sshd: keys, passwords, host keys, configuration and jump hosts."""
 
+import contextlib
 import os
 import select
 import socket
@@ -11,8 +12,9 @@ import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Refused, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import output_of
-from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import keys, network, openssh
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import host_keys, keys, network, openssh
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import public_key_of
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import HostCredentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.fields import Section
 from ansible_collections.machinist.k8s.plugins.module_utils._model.route import SshRoute
@@ -302,10 +304,52 @@ def test_host_key_checking_of_the_configuration_counts_where_we_are_silent(host,
         who(configured(host, home, *lines, known_hosts_file="", host_key_checking="strict"))
 
 
-def test_a_way_to_know_host_keys_that_we_lack_is_named(host, home):
-    (home / "known").write_text(f"@cert-authority * {host.host_key}\n")
-    with pytest.raises(Refused, match=r"do not use your @cert-authority\. We do not use your KnownHostsCommand"):
-        who(configured(host, home, "KnownHostsCommand /bin/true", known_hosts_file=str(home / "known")))
+def test_host_keys_that_a_command_knows(host, home):
+    (home / "known").write_text("")
+    for key, logs_in in ((host.host_key, True), (public_key_of(new_key(home / "other")), False)):
+        lines = [f"KnownHostsCommand /bin/echo %H {key}", f'IdentityFile "{host.key_file}"'.replace("%", "%%")]
+        login = configured(host, home, *lines, known_hosts_file=str(home / "known"))
+        assert (with_openssh(login) == "root@target") == logs_in
+        with contextlib.nullcontext() if logs_in else pytest.raises(Refused, match="KnownHostsCommand"):
+            who(login)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "flaw"),
+    [
+        ("ed25519", ["-h", "-n127.0.0.1"], ""),
+        ("rsa", ["-h", "-n127.0.0.1"], ""),
+        ("ecdsa", ["-h", "-nother.example"], "does not name 127.0.0.1"),
+        ("ed25519", ["-h", "-n127.0.0.1", "-V-2d:-1d"], "has expired"),
+        ("ed25519", ["-h", "-n127.0.0.1", "-sstranger"], "is signed by no @cert-authority"),
+    ],
+)
+def test_a_host_certificate_is_judged_as_by_openssh(tmp_path, home, kind, options, flaw):
+    authority = new_key(home / "authority")
+    new_key(home / "stranger")
+    (home / "known").write_text(f"@cert-authority * {public_key_of(authority)}\n")
+    with SshHost(tmp_path / "lab", key_types=(kind,), settings=["HostCertificate /etc/ssh/cert"]) as host:
+        (home / "host.pub").write_text(host.host_key)
+        subprocess.run(["ssh-keygen", "-q", "-sauthority", "-Ihost", *options, "host.pub"], cwd=home, check=True)
+        host.write("/etc/ssh/cert", (home / "host-cert.pub").read_text())
+        host.restart()
+        login = host.login(ssh={"known_hosts_file": str(home / "known")})
+        assert (with_openssh(login) == "root@host") == (not flaw)
+        with pytest.raises(Refused, match=f"Its certificate {flaw}") if flaw else contextlib.nullcontext():
+            who(login)
+
+
+def test_a_hashed_file_is_not_searched_whole_for_a_host_whose_key_we_know(host, home, monkeypatch):
+    others = "".join(f"host{number} ssh-ed25519 AAAA{number:064}\n" for number in range(200))
+    (home / "known").write_text(f"[127.0.0.1]:{host.port} {host.host_key}\n")
+    subprocess.run(["ssh-keygen", "-q", "-H", "-f", home / "known"], check=True, capture_output=True)
+    (home / "known").write_text(others.replace("host", "|1|AAAA|") + (home / "known").read_text())
+    tried, matches = [], host_keys.matches
+    monkeypatch.setattr(host_keys, "matches", lambda *names: tried.append(names) or matches(*names))
+    assert (
+        with_openssh(host.login(ssh={"known_hosts_file": str(home / "known")}, host_key=host.host_key)) == "root@target"
+    )
+    assert len(tried) == 1
 
 
 @pytest.mark.parametrize("kind", ["-ted25519", "-trsa"])

@@ -5,12 +5,16 @@
 
 import asyncio
 import functools
+import platform
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from ansible_collections.machinist.k8s.plugins.module_utils._folders import cache_folder, locked
+from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
+from ansible_collections.machinist.k8s.plugins.module_utils._image.binaries import _newest_packages, _unpack
+from ansible_collections.machinist.k8s.plugins.module_utils._image.cache import build_once
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 KUBERNETES_VERSION = "1.34.3"
@@ -21,6 +25,7 @@ PACKAGES = [
     "etcd",
 ]
 PROGRAMS = ["kube-apiserver", "kube-controller-manager", "kubectl", "kubeadm", "etcd", "etcdctl"]
+OLDER_VERSIONS = ("1.31.4", "1.32.3", "1.33.4")
 INSTALL_SECONDS = 1200
 
 # Fixed at import, because tests point XDG_CACHE_HOME at folders of their own.
@@ -35,6 +40,18 @@ def path(name):
     if not program.exists():
         raise FileNotFoundError(f"{program} is not among the lab's programs; remove {PREFIX} to install them again.")
     return program
+
+
+def kubeadm(version):
+    if version == KUBERNETES_VERSION:
+        return path("kubeadm")
+
+    def fill(draft):
+        architecture = architecture_named(platform.machine())
+        (package,) = _newest_packages([f"kubernetes-node =={version}"], architecture, draft, Progress()).values()
+        _unpack(package, draft, Progress())
+
+    return build_once(FOLDER / f"node-{version}", fill, Progress()) / "kubeadm"
 
 
 @functools.cache
@@ -66,3 +83,5 @@ def _install(prefix):
 if __name__ == "__main__":
     for name in PROGRAMS:
         print(path(name))
+    for older in OLDER_VERSIONS:
+        print(kubeadm(older))

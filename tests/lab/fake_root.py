@@ -36,6 +36,7 @@ STAND_INS = {
         esac""",
     "dnf": """
         echo "${https_proxy:-} ${SYSTEMD_OFFLINE:-}" > /state/dnf-environment
+        [[ $* != *" list "* ]] || exit 1
         for name; do [ ! -d "/packages/$name" ] || cp -r "/packages/$name/." /; done""",
     "update-ca-trust": "cat /etc/pki/ca-trust/source/anchors/* > /state/bundle 2> /dev/null; true",
     "swapoff": "echo Filename > /proc/swaps",
@@ -48,6 +49,9 @@ STAND_INS = {
     "firewall-cmd": """
         file=/state/firewall
         for word; do case $word in
+          --info-policy=*) [ -e /state/policy ]; exit ;;
+          --reload) cp /etc/firewalld/policies/* /state/policy; cp /state/firewall{-permanent,} 2> /dev/null ;;
+          --remove-ingress-zone=*) rm -f /state/policy ;;
           --permanent) file=/state/firewall-permanent ;;
           --add-*) printf '%s ' "${word#*=}" >> $file ;;
           --remove-*) sed -i "s|${word#*=} ||" $file ;;
@@ -56,6 +60,7 @@ STAND_INS = {
     "curl": "false",
 }
 CONTAINERD = '[ "$1" != --version ] || echo "containerd containerd.io v$(< /state/containerd-version) abc"'
+CONTAINERD += '\n[ "$4" != dump ] || [ -e /state/no-logins ] || cat "$2"'
 CTR = """
     case $* in
       *"images list"*) cat /state/images 2> /dev/null; true ;;

@@ -27,6 +27,7 @@ RULES = [
     {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "create", "delete"]},
     {"apiGroups": [""], "resources": ["services"], "verbs": ["get", "create", "delete"]},
     {"apiGroups": ["subresources.kubevirt.io"], "resources": [f"{VMIS}/portforward"], "verbs": ["get"]},
+    {"apiGroups": ["cdi.kubevirt.io"], "resources": ["datavolumes"], "verbs": ["list"]},
     {"apiGroups": ["instancetype.kubevirt.io"], "resources": ["*"], "verbs": ["get"]},
 ]
 # These have no schema here.

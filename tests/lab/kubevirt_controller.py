@@ -22,6 +22,7 @@ GROUPS = {
 }
 VMS, VMIS = "virtualmachines", "virtualmachineinstances"
 INSTANCETYPES = "/apis/instancetype.kubevirt.io/v1beta1"
+NO_ACCESS_MODE = "no accessMode specified in StorageProfile local-path"
 # printableStatus: the phase that the VMI stays in, and its condition that is false.
 OBSTACLES = {
     "ErrorUnschedulable": ("Scheduling", "PodScheduled", "Unschedulable", "0/3 nodes are available"),
@@ -144,6 +145,9 @@ class Controller:
         for disk in vm["spec"].get("dataVolumeTemplates", ()):
             if _name(disk) not in world["datavolumes"]:
                 head = {"apiVersion": "cdi.kubevirt.io/v1beta1", "kind": "DataVolume"}
+                # On storage that CDI does not know, as here with an obstacle, it makes no claim without an access mode.
+                if self.obstacles.get(_name(vm)) == "DataVolumeError":
+                    head["status"] = {"conditions": [_condition("Bound", False, "ErrClaimNotValid", NO_ACCESS_MODE)]}
                 self.client.create(self.path("datavolumes"), {**head, **disk, "metadata": disk["metadata"] | owned})
         if not guest.get("networks"):
             guest["networks"] = [{"name": "default", "pod": {}}]

@@ -1,6 +1,8 @@
 """A server in the racks of the metal-api stand-in: its allocation, its events and its BMC."""
 
 import base64
+import json
+import urllib.request
 import uuid
 from collections import deque
 from datetime import UTC, datetime, timedelta
@@ -119,14 +121,26 @@ class Hardware:
             self.steps.extend([self._turn_on, lambda: self.event("Phoned Home"), lambda: self.event("Phoned Home")])
 
     def cloud_config(self):
-        """What installing the image comes to: the user metal with the keys, and two keys of the user data."""
+        """What installing the image comes to: the user metal with the keys, and the files and units of Ignition.
+
+        A cloud-config is lost, as the images call cloud-init in a way that it no longer takes.
+        """
         text = base64.b64decode(self.allocation["user_data"]).decode()
-        given = yaml.safe_load(text) if "#cloud-config" in text.split("\n")[:2] else {}
+        given = json.loads(text) if text.startswith("{") else {}
+        units = given.get("systemd", {}).get("units", [])
+        files = [{"path": f"/etc/systemd/system/{unit['name']}", "content": unit["contents"]} for unit in units]
+        for file in given.get("storage", {}).get("files", ()):
+            assert file["filesystem"] == "root"
+            content = urllib.request.urlopen(file["contents"]["source"]).read()
+            owner = ":".join(file.get(kind, {}).get("name", "root") for kind in ("user", "group"))
+            facts = {"permissions": f"{file['mode']:04o}", "owner": owner, "append": file["append"]}
+            files.append({"path": file["path"], "content": content, **facts})
         user = {"name": "metal", "sudo": "ALL=(ALL) NOPASSWD:ALL", "shell": "/bin/bash"}
         config = {
             "hostname": self.allocation["hostname"],
             "users": [{**user, "ssh_authorized_keys": self.allocation["ssh_pub_keys"]}],
-            **{key: given[key] for key in ("write_files", "runcmd") if key in given},
+            "write_files": files,
+            "runcmd": [["systemctl", "enable", "--now", "--no-block", u["name"]] for u in units if u["enabled"]],
         }
         return "#cloud-config\n" + yaml.safe_dump(config)
 

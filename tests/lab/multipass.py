@@ -18,6 +18,7 @@ import socketserver
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import yaml
@@ -60,6 +61,7 @@ class Multipass:
         self.version = "1.16.3"
         self.failure = self.hold = self.next_launch = self.before = None
         self.has_sshfs = True
+        self.subnet, self.mount_seconds = "127.77", 0
         self._serials = itertools.count(1)
         self._lock = threading.RLock()
 
@@ -179,7 +181,7 @@ class Multipass:
             user_data = "#cloud-config\n" + yaml.safe_dump(instance.config)
             address = self.guests.start(instance.name, user_data, cpus=instance.cpus, memory=instance.memory)
         else:
-            address = _made_up(instance.serial)
+            address = _made_up(instance.serial).replace("127.77", self.subnet)
         instance.files = {**written_files(instance.config), **instance.files}
         instance.mounts = {target: source for target, source in instance.mounts.items() if Path(source).is_dir()}
         instance.ipv4, instance.state, instance.boots = [address], "Running", instance.boots + 1
@@ -276,6 +278,7 @@ class Multipass:
             raise Exit(f"{ERRORS}\"{target}\" is already mounted in '{name}'")
         if instance.running and not (self.has_sshfs and BOOT_FINISHED in instance.files):
             raise Exit(f"Error enabling mount support in '{name}'\n\nPlease install the 'multipass-sshfs' snap.")
+        time.sleep(self.mount_seconds)  # It installs a snap, and answers nobody else meanwhile.
         instance.mounts[target] = source
 
     def _do_umount(self, names, options):

@@ -83,19 +83,10 @@ class CompanyNetwork:
 
     def add_packages(self, *versions):
         """Those of one minor, at https://packages.test/core:/stable:/vMINOR/deb/."""
-        files, index = {}, ""
         packages = [_kubernetes_package(name, v) for v in versions for name in ("kubeadm", "kubelet", "kubectl")]
         packages.append(("kubernetes-cni", "1.7.1", {f"opt/cni/bin/{name}": "#!/bin/sh\n" for name in CNI_PLUGINS}))
-        for name, version, tree in packages:
-            control = f"Package: {name}\nVersion: {version}-1.1\nArchitecture: all\nMaintainer: -\nDescription: -\n"
-            control += "Depends: kubernetes-cni, iptables\n" if name == "kubelet" else ""
-            path = f"all/{name}_{version}-1.1_all.deb"
-            data = files[path] = self._build({**tree, "DEBIAN/control": control})
-            index += f"{control}Filename: {path}\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}\n\n"
-        files["Packages"] = index.encode()
-        digest = hashlib.sha256(files["Packages"]).hexdigest()
-        release = f"Date: {email.utils.formatdate(1e9, usegmt=True)}\nSHA256:\n {digest} {len(index)} Packages\n"
-        files["InRelease"], files["Release.key"] = _sign(release)
+        files = apt_files([debian_package(self.folder, *package) for package in packages])
+        files["InRelease"], files["Release.key"] = sign(files.pop("Release").decode())
         base = f"https://packages.test/core:/stable:/v{versions[0].rpartition('.')[0]}/deb"
         self.content |= {f"{base}/{path}": (data, "application/octet-stream") for path, data in files.items()}
 
@@ -109,16 +100,36 @@ class CompanyNetwork:
         for reference in ("1", manifest["digest"]):
             self.content[f"{base}/manifests/{reference}"] = (blobs[manifest["digest"]], manifest["mediaType"])
 
-    def _build(self, tree):
-        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-            root, package = Path(scratch, "root"), Path(scratch, "package.deb")
-            for path, text in tree.items():
-                (root / path).parent.mkdir(parents=True, exist_ok=True)
-                (root / path).write_text(text)
-                (root / path).chmod(0o755 if text.startswith("#!") else 0o644)
-            command = ["dpkg-deb", "--root-owner-group", "-Zgzip", "--build", root, package]
-            subprocess.run(command, check=True, capture_output=True)
-            return package.read_bytes()
+
+def debian_package(folder, name, version, tree):
+    """Its file, in `folder`. `tree` has texts, or the paths of programs."""
+    control = f"Package: {name}\nVersion: {version}-1.1\nArchitecture: all\nMaintainer: -\nDescription: -\n"
+    control += "Depends: kubernetes-cni\n" * (name == "kubelet")
+    package = folder / f"{name}_{version}-1.1_all.deb"
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        for path, content in {**tree, "DEBIAN/control": control}.items():
+            (file := Path(scratch, "root", path)).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content.read_bytes() if isinstance(content, Path) else content.encode())
+            file.chmod(0o755 if isinstance(content, Path) or content.startswith("#!") else 0o644)
+        command = ["dpkg-deb", "--root-owner-group", "-Znone", "--build", Path(scratch, "root"), package]
+        subprocess.run(command, check=True, capture_output=True)
+    return package
+
+
+def apt_files(packages, *, suite=""):
+    """An unsigned repository, by path: a flat one, or with `suite` one whose component is `stable`."""
+    files, index = {}, ""
+    for number, package in enumerate(packages):
+        path = f"all/{number}.deb"
+        data = files[path] = package.read_bytes()
+        control = subprocess.check_output(["dpkg-deb", "--field", package], text=True)
+        index += f"{control}Filename: {path}\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}\n\n"
+    base, name = (f"dists/{suite}/", "stable/binary-all/Packages") if suite else ("", "Packages")
+    listed = files[base + name] = index.encode()
+    release = f"Date: {email.utils.formatdate(1e9, usegmt=True)}\n"
+    release += f"Suite: {suite}\nArchitectures: all amd64 arm64\nComponents: stable\n" * bool(suite)
+    release += f"SHA256:\n {hashlib.sha256(listed).hexdigest()} {len(listed)} {name}\n"
+    return {**files, f"{base}Release": release.encode()}
 
 
 def _kubernetes_package(name, version):
@@ -134,7 +145,7 @@ def _kubernetes_package(name, version):
     return name, version, tree
 
 
-def _sign(text):
+def sign(text):
     """The signed text, and the new key's public part."""
     with tempfile.TemporaryDirectory() as home:
 

@@ -42,10 +42,14 @@ def test_everything_is_registered_once_and_only_what_differs_is_written_again(aw
     }
 
     awx.writes.clear()
-    set_up(awx, machinist_awx_credentials=[key["name"]], machinist_awx_image="registry.example/ee:2").succeeded()
+    login = awx.add("credentials", name="Our registry")
+    private = {"machinist_awx_image_credential": login["name"], "machinist_awx_image_pull": "always"}
+    set_up(
+        awx, machinist_awx_credentials=[key["name"]], machinist_awx_image="registry.example/ee:2", **private
+    ).succeeded()
 
     image = awx.named("execution_environments")["machinist"]
-    assert image["image"] == "registry.example/ee:2"
+    assert (image["image"], image["credential"], image["pull"]) == ("registry.example/ee:2", login["id"], "always")
     assert awx.writes == [("PATCH", f"/api/v2/execution_environments/{image['id']}/")]
 
 

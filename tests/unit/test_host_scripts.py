@@ -5,6 +5,7 @@ import random
 import shutil
 import tomllib
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
@@ -17,9 +18,10 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     trust,
 )
 from ansible_collections.machinist.k8s.plugins.module_utils._host.kubeadm_config import kube_vip_manifest
-from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
+from ansible_collections.machinist.k8s.plugins.module_utils._host.script import WARNING, Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.undo_kubeadm import UNDO_KUBEADM
 from ansible_collections.machinist.k8s.plugins.module_utils._image.archives import File, write_tree
+from ansible_collections.machinist.k8s.plugins.module_utils._model.containerd import is_unlisted
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import (
     Kubeadm,
@@ -377,3 +379,50 @@ def test_a_reset_takes_kube_vips_address_off_the_host(host):
     manifest = kube_vip_manifest(KubeVip(address="192.0.2.7"), "eth0", "/admin.conf")
     host.write("/etc/kubernetes/manifests/kube-vip.yaml", manifest)
     assert host.apply(Script("undo", UNDO_KUBEADM + "undo_kubeadm", {"STATE": "/state"}))[-1].endswith("192.0.2.7/32")
+
+
+def test_firewalld_forwards_to_pods_and_is_not_reloaded_over_rules_that_would_be_lost(host):
+    host.write("/state/firewall", "8080/tcp ")
+    host.write("/etc/ufw/ufw.conf", "ENABLED=yes\n")
+    said = host.run(prepare()).output.splitlines()
+    assert [line.removeprefix(WARNING).split()[0] for line in said] == ["ufw", "firewalld"]
+    assert host.read("/state/firewall").startswith("8080/tcp")
+
+    shutil.copy(host.path("/state/firewall"), host.path("/state/firewall-permanent"))
+    host.apply(prepare())
+    policy = ElementTree.fromstring(host.read("/state/policy"))
+    assert policy.find("rule/destination").get("address") == "10.244.0.0/16"
+    assert "firewall-cmd -q --reload" not in host.apply(prepare())
+
+
+def test_swap_that_a_service_turns_on_is_off_before_each_start_of_the_kubelet(host):
+    host.apply(prepare())
+    assert "ExecStartPre=-swapoff -a" in host.read("/etc/systemd/system/kubelet.service.d/20-machinist-swap.conf")
+
+
+def test_an_upgrade_brings_the_new_pause_image_and_a_reset_still_knows_our_file(claimed):
+    before = claimed.read(CONFIG)
+    claimed.apply(*all_scripts(PLAIN))
+    claimed.write("/usr/bin/kubeadm", "#!/bin/bash\necho registry.k8s.io/pause:3.11\n")
+    script = runtime.pause_image_script(Version(1, 35, 0))
+    assert claimed.apply(script) == ["systemctl restart containerd.service"]
+    assert '"registry.k8s.io/pause:3.11"' in claimed.read("/state/running-containerd.service")
+    assert claimed.apply(script) == []
+    claimed.apply(reset.reset_script("uid"))
+    assert claimed.read(CONFIG) == before
+
+
+def test_a_containerd_that_could_not_work_is_refused(host):
+    host.install("containerd.io", "kubeadm-1.34.3")
+    assert "does not run on containerd 1" in host.failure(runtime.runtime_script(PLAIN, CREDENTIALS, Version(1, 38, 0)))
+    host.write("/state/no-logins", "")
+    assert "no longer reads logins" in host.failure(configure(COMPANY))
+
+
+@pytest.mark.parametrize(
+    ("containerd", "kubernetes", "unlisted"),
+    [("1.6.20", 31, False), ("1.6.20", 32, True), ("1.7.24", 33, False), ("1.7.24", 34, True), ("2.0.9", 35, True),
+     ("2.3.0", 34, False), ("1.7.30", 37, True)],
+)  # fmt: skip
+def test_containerds_table(containerd, kubernetes, unlisted):
+    assert is_unlisted(Version.find(containerd), Version(1, kubernetes, 0)) == unlisted

@@ -24,6 +24,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     kubeadm,
     network,
     packages,
+    pod_probe,
     probe,
     reset,
     runtime,
@@ -70,6 +71,8 @@ def render_all(folder):
     kubeadm.in_place_of_kubeadm(
         setup_scripts.setup_script("startup", item, cluster=cluster, spec=spec, address="a"), ""
     )
+    runtime.pause_image_script(version), kubeadm.validation_script(node, version)
+    pod_probe.ask_servers(shell, [], "a", as_pod=True, seconds=1)
     jobs.program(replace(Script("phase", ""), job=Job("digest")))
     probe.probe(shell), probe.log_of(shell, "phase"), probe.certificates_of(shell)
     api_servers.ready_api_servers(shell, ["a"]), etcd.Etcd(shell).remove(member)

@@ -1,12 +1,14 @@
 """Declarations and credentials as people write them."""
 
 import base64
+import subprocess
 
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._host.kubeadm_config import kube_vip_manifest
+from ansible_collections.machinist.k8s.plugins.module_utils._host.setup_scripts import SetupItem, setup_script
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.kubeconfig import read_context
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import parse_credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import KubeVip
@@ -14,6 +16,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import M
 from ansible_collections.machinist.k8s.plugins.module_utils._observe.inputs import parse_cluster
 from ansible_collections.machinist.k8s.plugins.module_utils._operations.first_boot import user_data
 
+from tests.lab.modules import succeed
 from tests.unit.test_declaration import CP, HOSTS, WORK, declared, parse, refusal
 from tests.unit.test_hosts_from import resolved
 
@@ -113,10 +116,13 @@ def test_a_password_loses_its_final_newline_and_is_no_number():
         lambda: parse_credentials({"ssh_password:S3cret": None}, {}),
         lambda: parse_credentials({"S3cret": None}, {}),
         lambda: parse_credentials({"hosts": {"a": {"sudo_password:S3cret": None}}}, {}),
-        lambda: parse_credentials({"registry_passwords": {"a.example:S3cret\n": ["x"]}, "hosts": {"a:S3cret": 1}}, {}),
+        lambda: parse_credentials({"registry_passwords": {"a.example:S3cret": ["x"]}}, {}),
+        lambda: parse_credentials({"registry_passwords": {"S3cret:12345": None}}, {}),
+        lambda: parse_credentials({"hosts": {"a:S3cret": {"ssh_password": 1}}}, {}),
+        lambda: parse_credentials({"hosts": {"S3cret": "x"}, "backend": "S3cret"}, {}),
         lambda: read_context("users: [{name: a, user: {token: !S3cret }}]", None, "kubeconfig"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_no_refusal_repeats_a_secret(read):
     with pytest.raises(InvalidInput) as caught:
@@ -139,3 +145,58 @@ def test_kube_vip_gets_the_prefix_by_the_name_that_its_version_has(tag, name):
     vip = KubeVip(address="192.0.2.1", **({"image": f"a.example:5000/kube-vip:{tag}"} if tag else {}))
     (container,) = yaml.safe_load(kube_vip_manifest(vip, "eth0", "/admin.conf"))["spec"]["containers"]
     assert [variable["name"] for variable in container["env"] if variable.get("value") == "32"] == [name]
+
+
+def test_the_merged_user_data_is_shown_without_its_secrets(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    theirs = {
+        "packages": ["htop"],
+        "chpasswd": {"users": [{"name": "ann", "password": "S3cret"}]},
+        "users": [{"name": "ann", "plain_text_passwd": "S3cret", "lock_passwd": False}],
+        "ssh_keys": {"ed25519_private": "S3cret"},
+        "rh_subscription": {"activation-key": "S3cret"},
+        "write_files": [{"path": "/etc/app", "content": "S3cret"}],
+        "runcmd": [
+            "touch /ready",
+            ["login", "--token", "S3cret"],
+            "curl -u a:S3cret x",
+            "git clone https://S3cret@x/y",
+        ],
+    }
+    pools = [{"name": "cp", "role": "control_plane", "cloud_init": theirs}]
+    pools += [
+        {"name": "work", "bootstrap": "cloud_init"},
+        {"name": "own", "bootstrap": "none", "user_data": "#!S3cret"},
+    ]
+    result = succeed(
+        "machine_info", cluster={"name": "shop", "kubernetes_version": "1.34.3", "pools": pools}, user_data=True
+    )
+    assert "S3cret" not in str(result)
+    shown = yaml.safe_load(result["user_data"]["cp"])
+    assert [user["name"] for user in shown["users"]] == ["machinist", "ann"]
+    assert shown["users"][0]["sudo"] == "ALL=(ALL) NOPASSWD:ALL"
+    assert (shown["packages"], shown["runcmd"][0], shown["write_files"][0]["path"]) == (
+        ["htop"],
+        "touch /ready",
+        "/etc/app",
+    )
+    assert yaml.safe_load(result["user_data"]["work"])["write_files"][0]["content"] == "********"
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_pool_adds_variables_for_setup_scripts_and_they_stay_text():
+    scripts = {"file": "setup.yml", "variables": {"SITE": "north", "DEBUG": False}}
+    pool = {"name": "cp", "role": "control_plane", "scripts": {"variables": {"SITE": "a'b $(c)\n"}}}
+    top = {"name": "shop", "kubernetes_version": "1.34.3", "bootstrap": "scripts", "scripts": scripts, "pools": [pool]}
+    cluster, item = REGISTRY.parse(top), SetupItem(index=0, startup='printf %s "$SITE$DEBUG"')
+    script = setup_script("startup", item, cluster=cluster, spec=MachineSpec("one", cluster.pools[0]), address="")
+    assert subprocess.check_output(["bash", "-c", script.variables["PROGRAM"]], text=True) == "a'b $(c)\nfalse"
+    scripts["variables"]["TOKEN"] = "mine"
+    with pytest.raises(InvalidInput, match=r"scripts\.variables\.TOKEN: is set by us"):
+        REGISTRY.parse(top)
+
+
+def test_a_long_text_that_is_nearly_a_duration_is_refused():
+    kubeadm = {"kubelet_configuration": {"syncFrequency": "11s" * 500 + "x"}}
+    with pytest.raises(InvalidInput, match="is not a duration"):
+        REGISTRY.parse({"name": "shop", "kubeadm": kubeadm, "pools": []})

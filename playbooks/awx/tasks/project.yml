@@ -8,7 +8,7 @@
 - name: Find the credentials
   ansible.builtin.uri:
     url: "{{ __machinist_api }}/credentials/?{{ {'name': item} | urlencode }}"
-  loop: "{{ machinist_awx_credentials | default([]) }}"
+  loop: "{{ machinist_awx_credentials | default([]) + ([machinist_awx_image_credential | default('')] | select) }}"
   register: __machinist_credentials
   no_log: true
 
@@ -34,7 +34,11 @@
     kind: execution_environments
     scope: "{{ __machinist_scope }}"
     wanted:
-      - {name: "{{ __machinist_name }}", image: "{{ machinist_awx_image }}"}
+      - "{{ {'name': __machinist_name, 'image': machinist_awx_image} | combine(pull, login) }}"
+    pull: "{{ {'pull': machinist_awx_image_pull} if machinist_awx_image_pull is defined else {} }}"
+    login: >-
+      {{ {'credential': (__machinist_credentials.results | last).json.results[0].id}
+         if machinist_awx_image_credential | default('') else {} }}
 
 - name: Register the inventory
   ansible.builtin.include_tasks: ensure.yml

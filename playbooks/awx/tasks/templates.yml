@@ -36,7 +36,9 @@
     method: POST
     body: {id: "{{ item.1 }}"}
     status_code: 204
-  loop: "{{ __machinist_awx.job_templates.values() | product(__machinist_credentials.results | map(attribute='json.results.0.id')) }}"
+  loop: "{{ __machinist_awx.job_templates.values() | product(of_jobs | map(attribute='json.results.0.id')) }}"
+  vars:
+    of_jobs: "{{ __machinist_credentials.results | selectattr('item', 'in', machinist_awx_credentials | default([])) }}"
   when: item.1 not in item.0.summary_fields.credentials | default([]) | map(attribute='id')
   changed_when: true
   no_log: true

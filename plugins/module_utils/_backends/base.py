@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -48,6 +49,8 @@ class Backend(ABC, Generic[S]):
     name: ClassVar[str]
     settings_type: ClassVar[type[Any]]  # A dataclass of `setting` fields, written under the backend's name.
     takes_hosts: ClassVar[bool] = False  # Pools list hosts that exist already, instead of giving a count.
+    takes_disks: ClassVar[bool] = False  # `create` adds the pool's `disks`, and `delete` destroys them.
+    service_cidr: ClassVar[IPv4Network | None] = None  # The default for Services, where its network takes the usual.
     local: ClassVar[bool] = False  # Machines run on the controller, so an SSH key may be made there.
     default_user: ClassVar[str] = "machinist"
     default_remediation: ClassVar[str] = "replace"

@@ -88,7 +88,9 @@ class SshBackend(Backend[SshSettings]):
         addresses = [Address("Hostname", spec.name)]
         if spec.host and spec.host.node_ip:
             addresses.insert(0, Address("InternalIP", spec.host.node_ip))
-        return replace(super().unread(spec), provider_id=f"ssh://{spec.name}", addresses=tuple(addresses))
+        # A cloud's controller gives the Node an ID of its own, and can do nothing with ours.
+        provider_id = f"ssh://{spec.name}" * (self.context.cluster.cloud_provider != "external")
+        return replace(super().unread(spec), provider_id=provider_id, addresses=tuple(addresses))
 
     def inspect(self, spec: MachineSpec, machine: Machine) -> Machine | None:
         try:

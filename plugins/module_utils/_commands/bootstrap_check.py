@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._call import ModuleCall, ModuleResult
-from .._errors import MachinistError, TimedOut
+from .._errors import MachinistError, TimedOut, Unreachable
 from .._host.probe import Probe, certificates_of, log_of, probe
 from .._host.shell import Shell
 from .._kube.client import KubeClient
@@ -20,13 +20,14 @@ from .._model.phases import Phase, Reason
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, FoundMachine, World
 from .._observe import fresh
+from .._observe.pod_network import Finding, PodNetwork
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_names, observe
 from .._plan.tables import columns
 from .._waiting import NotYet, side_by_side, wait_for
 from .machine_info import missing_machines
 
-CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id")
+CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id", "pod_network")
 CERTIFICATE_WARNING_DAYS = 60
 
 
@@ -62,6 +63,7 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
     names = call.params.get("names")
     with ClusterSession(call, clients) as session:
         reports: dict[str, Report] = {}
+        network = PodNetwork(session)
 
         def look() -> bool | NotYet:
             world = observe(session)
@@ -74,7 +76,7 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
                 if (names is None or name in names) and name not in reports
             ]
             checked = side_by_side(
-                lambda found: _check(session, world, found), due, limit=session.cluster.limits.parallel
+                lambda found: _check(session, world, found, network), due, limit=session.cluster.limits.parallel
             )
             reports.update({report.name: report for report in checked})
             for machine in missing_machines(session, world, names):
@@ -104,6 +106,8 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
             others = f"\nAlso wrong: {some([report.name for report in wrong[1:]])}." if wrong[1:] else ""
             raise MachinistError(f"{wrong[0].name} fails the check {wrong[0].problem}{others}", details=results)
         warnings = [warning for report in ordered for warning in report.warnings]
+        reasons = dict.fromkeys(line for report in ordered for line in report.unchecked if line.startswith("pod_"))
+        warnings += [f"Not checked: {line}." for line in reasons]
         if problem := _unenforced_policies(session, call.params.get("timeout") or 0):
             if session.cluster.network.policies != "ignore":
                 raise MachinistError(problem, hint="See network.policies.", details=results)
@@ -130,7 +134,7 @@ def _unenforced_policies(session: ClusterSession, timeout: int) -> str:
     return problem
 
 
-def _check(session: ClusterSession, world: World, found: FoundMachine) -> Report:
+def _check(session: ClusterSession, world: World, found: FoundMachine, network: PodNetwork) -> Report:
     report, machine, pool = Report(found.name), found.machine, found.spec.pool
     if not machine.confirmed:
         report.note("ssh", False, machine.reason)
@@ -170,6 +174,15 @@ def _check(session: ClusterSession, world: World, found: FoundMachine) -> Report
             problem,
             final=bool(node.provider_id),
         )
+    if node and not report.problem:
+        try:
+            finding = network.examine(found, node, world.facts)
+        except Unreachable as error:
+            finding = Finding(str(error))
+        if finding.unchecked:
+            report.unchecked.append(f"pod_network: {finding.unchecked}")
+        else:
+            report.note("pod_network", not finding.problem, finding.problem)
     return report
 
 

@@ -68,6 +68,7 @@ def describe_plan(
     lines = [*summary(plan), *(f"Refused: {line}" for line in plan.refusals)]
     lines += [f"Beyond this plan: {problem}" for problem in plan.problems]
     settled = nothing_to_tear_down(plan) if absent else [as_declared(plan.cluster)]
+    settled += [f"Only the file {plan.cluster.kubeconfig} needs to be written again."] * stale_kubeconfig
     return {
         "summary": lines or settled,
         "orphans": list(plan.orphans),

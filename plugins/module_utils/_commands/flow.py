@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from .._call import ModuleCall
 from .._errors import MachinistError, Refused
+from .._model.naming import some
 from .._model.world import ApiState, FoundMachine, World
 from .._observe.assess import assessed
 from .._observe.session import Clients, ClusterSession
@@ -41,6 +42,7 @@ class Report:
     timings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     paused: Sequence[Operation] = ()
     woke: bool = False
+    warnings: Sequence[str] = ()
 
 
 class Run:
@@ -119,7 +121,8 @@ class Run:
 
         paused = [operation for operation in plan.operations if ended(operation, Ending.PAUSED)]
         steps = [step for step in plan.steps if ran(step) and (step.operations or not plan.partial)]
-        return Report(world, plan, steps, context.machines, context.timings, paused)
+        warnings = [f"{some(sorted(set(names)))}: {text}" for text, names in context.warnings.items()]
+        return Report(world, plan, steps, context.machines, context.timings, paused, warnings=warnings)
 
 
 @contextlib.contextmanager

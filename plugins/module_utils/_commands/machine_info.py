@@ -10,6 +10,7 @@ from .._model.spec import Bootstrap
 from .._model.world import FoundMachine, World
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe
+from .._operations.first_boot import shown_user_data
 from .._waiting import side_by_side
 from .results import absent, describe
 
@@ -34,7 +35,11 @@ def machine_info(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRes
         every = sorted(
             [*described, *missing], key=lambda m: (order.get(m["pool"], len(order)), number_of(m["name"]), m["name"])
         )
-        return ModuleResult(results={"machines": every}, warnings=list(world.unlisted.values()))
+        results: dict[str, Any] = {"machines": every}
+        if call.params.get("user_data"):
+            pools = [pool for pool in session.cluster.pools if not pool.takes_hosts]
+            results["user_data"] = {pool.name: shown_user_data(session, pool) for pool in pools}
+        return ModuleResult(results=results, warnings=list(world.unlisted.values()))
 
 
 def missing_machines(session: ClusterSession, world: World, names: list[str] | None) -> list[dict[str, Any]]:

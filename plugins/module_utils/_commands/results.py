@@ -37,7 +37,7 @@ def result_of(
         changed=any(step.operations for step in steps) if changed is None else changed,
         results=results | more,
         diff={"prepared": "\n".join(operation_lines(plan)) + "\n"} if plan.operations else None,
-        warnings=[*plan.warnings, *(plan.problems if with_problems else ()), *warnings],
+        warnings=[*plan.warnings, *(plan.problems if with_problems else ()), *report.warnings, *warnings],
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .script import STATE, STATE_FORMAT, Script
+from .script import STATE, STATE_FORMAT, WARNING, Script
 
 # The runner is a session of its own and owns the lock, so neither a dropped connection nor a killed controller ends it.
 # A second caller queues behind it, finds the condition and runs nothing. Its children do not inherit the lock.
@@ -39,7 +39,7 @@ printf %s "$MAIN" > "$work/main"
 printf %s "$AFTER" > "$work/after"
 status=0
 setsid -w bash "$work/runner" "$STATE" "$PHASE" "$DIGEST" "$FAILURE" "$work" </dev/null >/dev/null 2>&1 || status=$?
-[ $status = 0 ] || tail -n 60 "$STATE/logs/$PHASE"
+if [ $status = 0 ]; then grep -as "^$WARNING" "$STATE/logs/$PHASE" || true; else tail -n 60 "$STATE/logs/$PHASE"; fi
 exit $status
 """
 
@@ -54,6 +54,7 @@ def program(script: Script) -> str:
         "PHASE": script.name,
         "DIGEST": script.job.digest,
         "FAILURE": script.job.failure,
+        "WARNING": WARNING,
         "RUNNER": _RUNNER,
         "BEFORE": script.job.hook.before,
         "MAIN": script.text(),

@@ -72,6 +72,8 @@ _FIND_ADDRESS = r"""
 read -r _ _ _ address _ < <(ip -o -4 address show to "$SUBNET") || { echo "No address is in $SUBNET."; exit 1; }
 CONFIG=${CONFIG/'"@NODE_ADDRESS@"'/\"${address%/*}\"}
 """
+_VALIDATE = 'kubeadm config validate --config <(printf %s "$CONFIG")'
+
 _UPLOAD_CERTIFICATES = 'kubeadm init phase upload-certs --upload-certs --skip-certificate-key-print --config "$config"'
 _UPLOAD_CONFIGURATION = r"""
 kubeadm init phase upload-config kubeadm --config "$config"
@@ -135,6 +137,14 @@ def upload_configuration_script(node: NodeInputs, version: Version, endpoint: st
 def upgrade_script(node: NodeInputs, version: Version, *, whole_cluster: bool) -> Script:
     config = render([upgrade_document(node, version)])
     return _script("upgrade", _UPGRADE, config, COMMAND="apply" if whole_cluster else "node", VERSION=str(version))
+
+
+def validation_script(node: NodeInputs, version: Version | None) -> Script:
+    """It changes nothing. The address and the invitation are made up."""
+    node = dataclasses.replace(node, address="192.0.2.1")
+    invitation = Invitation("192.0.2.2:6443", "abcdef.0123456789abcdef", f"sha256:{'0' * 64}", "0" * 64)
+    shared = init_documents(node, version, invitation.endpoint) if version and not node.cluster.join else []
+    return Script("validate", _VALIDATE, {"CONFIG": render([*shared, join_document(node, invitation)])}, writes=False)
 
 
 def restart_kubelet_script() -> Script:

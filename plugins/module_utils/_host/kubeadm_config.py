@@ -33,12 +33,16 @@ _SLOW_PROCESSOR_SHARES = {
 
 @dataclass(frozen=True, kw_only=True)
 class NodeInputs:
-    """`image` is what the machine's image says of itself. An empty `address` leaves the choice to the kubelet."""
+    """`image` is what the machine's image says of itself. An empty `address` leaves the choice to the kubelet.
+
+    labels: the standard ones of its machine, which a kubelet may set although their domain is restricted.
+    """
 
     cluster: ClusterSpec
     spec: MachineSpec
     address: str = ""
     provider_id: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
     slow: bool = False
     image: Mapping[str, Any] = field(default_factory=dict)
 
@@ -157,7 +161,8 @@ def kube_vip_manifest(vip: KubeVip, interface: str, kubeconfig: str) -> str:
 
 def _node_document(kind: str, node: NodeInputs) -> Document:
     pool = node.spec.pool
-    labels = {key: value for key, value in pool.labels.items() if not _is_restricted(key)}
+    labels = {key: pool.labels.get(key, value) for key, value in node.labels.items()}
+    labels |= {key: value for key, value in pool.labels.items() if not _is_restricted(key)}
     labels |= {CLUSTER_LABEL: node.cluster.name, POOL_LABEL: pool.name, **registration_markers(pool)}
     flags = {
         "node-ip": node.address,

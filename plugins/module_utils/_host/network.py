@@ -8,6 +8,7 @@ from __future__ import annotations
 from .script import Script
 
 TUNNEL_PORT = 4177  # Not VXLAN's usual ones, which another overlay on the host may have.
+TUNNEL_LINK = "machinist0"
 RULES_SECONDS = 30
 
 # A change that running nodes need goes with a new NETWORK_REVISION.
@@ -15,7 +16,7 @@ _AGENT = r"""#!/bin/bash
 set -uo pipefail
 . /etc/machinist-network
 export PATH="$PATH:/usr/local/bin:/usr/local/sbin:/usr/sbin:/sbin"
-tunnel=machinist0 own_range='' own_address='' mtu=1500 routes_due=0 rules_due=0
+tunnel=$TUNNEL_LINK own_range='' own_address='' mtu=1500 routes_due=0 rules_due=0
 declare -A peers=() far=() # By pod range: the address of each other node, and of those that are not on our subnet.
 
 rule() { # TABLE CHAIN RULE...; last, but before a rule that turns away all that is left
@@ -87,7 +88,10 @@ open_tunnel() {
 
 route_to() { # RANGE
   local end mac address=${peers[$1]}
-  if ip route replace "$1" via "$address" proto 177 2>/dev/null; then unset 'far[$1]'; return; fi
+  if [ -z "$ALWAYS_TUNNEL" ] && ip route replace "$1" via "$address" proto 177 2>/dev/null; then
+    unset 'far[$1]'
+    return
+  fi
   far[$1]=$address rules_due=0
   [ -n "$own_range" ] && open_tunnel || return 0
   end_of "$1"
@@ -116,6 +120,8 @@ take() { # EVENT NAME RANGE ADDRESS
     if [ -n "$own_range" ]; then ip link delete $tunnel 2>/dev/null; fi
     own_range=$range own_address=$address routes_due=0
     forget "$range"
+    # A route from before the start would hide that these still lack their tunnel.
+    for range in "${!far[@]}"; do route_to "$range"; done
     configure_bridge
   fi
 }
@@ -181,10 +187,12 @@ systemctl restart --no-block machinist-network.service
 """
 
 
-def network_script(node_name: str, pod_cidr: str) -> Script:
+def network_script(node_name: str, pod_cidr: str, *, tunnel: bool = False) -> Script:
     settings = {
         "NODE_NAME": node_name,
         "POD_CIDR": pod_cidr,
+        "ALWAYS_TUNNEL": "yes" * tunnel,
+        "TUNNEL_LINK": TUNNEL_LINK,
         "TUNNEL_PORT": TUNNEL_PORT,
         "RULES_SECONDS": RULES_SECONDS,
     }

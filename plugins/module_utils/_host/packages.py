@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from .._errors import InvalidInput
 from .._image.guest_files import KUBELET_DROP_IN, KUBELET_UNIT
 from .._model.sections import Packages
-from .._model.values import Version
+from .._model.values import Version, is_url
 from .preparation import BASICS, IMPORT_IMAGES, PACKAGE_MANAGER, SERVICES, VERSIONS
+from .repositories import REPOSITORIES, UNDO_REPOSITORIES
 from .script import Script
+
+MAX_KEY_BYTES = 1 << 20
 
 _CONTAINERD_UNIT = """\
 [Unit]
@@ -27,54 +33,12 @@ TasksMax=infinity
 WantedBy=multi-user.target
 """
 
-_REPOSITORIES = r"""
-add_apt_repositories() {
-  local list=/etc/apt/sources.list.d/machinist-kubernetes.list lines='' url key number=0 others
-  others=$(grep -rhsv '^[[:space:]]*#' /etc/apt/sources.list /etc/apt/sources.list.d \
-    --include='*.list' --include='*.sources' --exclude="${list##*/}" || true)
-  mkdir -p /etc/apt/keyrings
-  while read -r url; do
-    # apt refuses a repository that is listed twice with different keys.
-    [[ $others != *"$url/deb"* ]] || continue
-    key=/etc/apt/keyrings/machinist-kubernetes-$((++number)).asc
-    # Keys expire, so each installation fetches them anew.
-    with_proxy curl -gfsSL --connect-timeout 30 --max-time 120 --retry 2 -o "$key.new" "$url/deb/Release.key" ||
-      fail "Could not fetch $url/deb/Release.key. Check the version, packages.repository, proxy and trusted_cas."
-    mv -f "$key.new" "$key"
-    lines+="deb [signed-by=$key] $url/deb/ /"$'\n'
-  done <<< "$REPOSITORIES"
-  set_file $list "$lines" 644
-}
-# Disabled, so that only our own dnf commands see it. That is what holds the versions.
-rpm_repository() { printf '[%s]\nname=%s\nbaseurl=%s\ngpgkey=%s\ngpgcheck=1\nenabled=0\n' "$1" "$1" "$2" "$3"; }
-add_rpm_repositories() {
-  local url number=0 sections=
-  while read -r url; do
-    number=$((number + 1))
-    sections+=$(rpm_repository machinist-kubernetes-$number "$url/rpm/" "$url/rpm/repodata/repomd.xml.key")$'\n'
-  done <<< "$REPOSITORIES"
-  set_file /etc/yum.repos.d/machinist-kubernetes.repo "$sections" 644
-  # The names stay when the minor changes, and dnf would go on using what it has cached for them.
-  unattended dnf -q '--enablerepo=machinist-*' clean expire-cache
-}
-want_containerd() {
-  local system base
-  system=$(. /etc/os-release; echo "${ID:-}")
-  if [ "$family" != redhat ] || [[ $system =~ ^(fedora|amzn)$ ]]; then wanted+=(containerd); return; fi
-  [ "$system" = rhel ] || system=centos
-  base=$CONTAINERD_REPOSITORY/linux/$system
-  set_file /etc/yum.repos.d/machinist-containerd.repo \
-    "$(rpm_repository machinist-containerd "$base/\$releasever/\$basearch/stable" "$base/gpg")"$'\n' 644
-  wanted+=(containerd.io)
-}
-"""
-
 _FILES = r"""
 place() { # FILE PATH; by renaming, so that a running program is left alone
   install -D -m 755 "$1" "$2.machinist-new"
   mv -f "$2.machinist-new" "$2"
 }
-install_staged() { # NAME VERSION
+install_staged() { # NAME VERSION [ORIGIN]
   local file=$STAGED/bin/$1 path
   [ -f "$file" ] || fail "$1 $2 has not been copied to this machine. Run again."
   path=$(command -v "$1") || path=/usr/bin/$1
@@ -83,10 +47,27 @@ install_staged() { # NAME VERSION
   ask_version "$1" "$path.machinist-new"
   if [ "$found" != "$2" ]; then
     rm -f "$path.machinist-new" "$file"
-    fail "bin/$1 of packages.directory is ${found:-not a program for this machine}, but $2 is needed."
+    fail "${3:-bin/$1 of packages.directory} is ${found:-not a program for this machine}, but $2 is needed."
   fi
   set_file "$STATE/versions/$1" "$(identity_of "$path.machinist-new")=$2" 600
   mv -f "$path.machinist-new" "$path"
+}
+install_download() { # NAME VERSION
+  local file=$STAGED/bin/$1 machine url published actual
+  machine=$(uname -m)
+  case $machine in x86_64) machine=amd64 ;; aarch64) machine=arm64 ;; esac
+  url=$DOWNLOAD_URL/release/v$2/bin/linux/$machine/$1
+  require_curl
+  mkdir -p $STAGED/bin
+  published=$(fetch "$url.sha256" -) && fetch "$url" "$file" ||
+    fail "Could not fetch $url or its checksum. Check the version, packages.download_url, proxy and trusted_cas."
+  actual=$(sha256sum < "$file")
+  if [ "${actual:0:64}" != "${published:0:64}" ]; then
+    rm -f "$file"
+    fail "$url does not have the checksum that is published beside it, so it was not installed."
+  fi
+  install_staged "$1" "$2" "$url"
+  rm -f "$file"
 }
 has_cni() { [ -x "$1/bridge" ] && [ -x "$1/host-local" ] && [ -x "$1/loopback" ] && [ -x "$1/portmap" ]; }
 copy_cni() {
@@ -107,6 +88,8 @@ add_unit() { # NAME CONTENT PROGRAM; where packages put it, so that one can take
 """
 
 _PACKAGES = r"""
+# It may be the very source that apt rejects, and would go on warning of.
+[ "$SOURCE" != download ] || [ ! -f $APT_LIST ] || rm $APT_LIST
 wanted=() from_repository=() programs=("kubeadm=$KUBEADM")
 [ -z "$KUBELET" ] || programs+=("kubelet=$KUBELET" "kubectl=$KUBELET")
 
@@ -119,6 +102,7 @@ for program in "${programs[@]}"; do
         fail "This machine has ${found:+$name }${found:-no $name}, but $version is needed and packages.source is" \
           "preinstalled. Use an image of that version, or another source." ;;
     files) [ "$found" = "$version" ] || install_staged $name $version ;;
+    download) [ "$found" = "$version" ] || install_download $name $version ;;
     *) if [ "$found" != "$version" ] || is_due kubernetes; then from_repository+=("$program"); fi ;;
   esac
 done
@@ -148,13 +132,14 @@ fi
 if [ -n "${from_repository:-}" ]; then
   require_family "${from_repository[@]}"
   if [ $family = debian ]; then
-    has curl && [ -s /etc/ssl/certs/ca-certificates.crt ] || install_packages curl ca-certificates
+    require_curl
     add_apt_repositories
     wanted+=("${from_repository[@]/%/-*}")
   else
     add_rpm_repositories
     wanted+=("${from_repository[@]/=/-}")
   fi
+  [ -z "$KUBELET" ] || has crictl || extras=cri-tools
   make_due kubernetes
 fi
 if [ -n "${wanted:-}" ]; then
@@ -206,19 +191,21 @@ described_version
 if [ -n "$described" ] && [ "$described" != "$KUBEADM" ]; then rm -f $IMAGE_DESCRIPTION; fi
 """
 
-UNDO_PACKAGES = r"""
+UNDO_PACKAGES = (
+    UNDO_REPOSITORIES
+    + r"""
 undo_packages() {
   local name
   undo_enable kubelet.service
   notes held | while read -r name _; do apt-mark unhold "$name" < /dev/null; done
-  rm -f /etc/apt/sources.list.d/machinist-kubernetes.list /etc/apt/keyrings/machinist-kubernetes-* \
-    /etc/yum.repos.d/machinist-{kubernetes,containerd}.repo
+  undo_repositories
 }
 """
+)
 
 
 def packages_script(packages: Packages, *, kubeadm: Version, kubelet: Version | None, source: str) -> Script:
-    """`source` is preinstalled, repository, files (after `stage_files`) or auto. A running kubelet is left running.
+    """`source` is that of `packages`, or files after `stage_files`. A running kubelet is left running.
 
     Without `kubelet`, only kubeadm and the images change: the first step of an upgrade.
     """
@@ -228,11 +215,31 @@ def packages_script(packages: Packages, *, kubeadm: Version, kubelet: Version | 
         "SOURCE": source,
         "KUBEADM": str(kubeadm),
         "KUBELET": str(kubelet or ""),
+        "REPOSITORY": packages.repository.rstrip("/"),
         "REPOSITORIES": "\n".join(repositories),
+        "KEY": read_key(packages),
+        "KEY_URL": packages.key if is_url(packages.key) else "",
+        "DOWNLOAD_URL": packages.download_url.rstrip("/"),
+        "CONTAINERD": packages.containerd,
         "CONTAINERD_REPOSITORY": packages.containerd_repository.rstrip("/"),
         "CONTAINERD_UNIT": _CONTAINERD_UNIT,
         "KUBELET_UNIT": KUBELET_UNIT,
         "KUBELET_DROP_IN": KUBELET_DROP_IN,
     }
-    functions = BASICS + PACKAGE_MANAGER + SERVICES + VERSIONS + IMPORT_IMAGES + _REPOSITORIES + _FILES
+    functions = BASICS + PACKAGE_MANAGER + SERVICES + VERSIONS + IMPORT_IMAGES + REPOSITORIES + _FILES
     return Script("packages", functions + _PACKAGES, variables)
+
+
+def read_key(packages: Packages) -> str:
+    """Empty unless `packages.key` is a file."""
+    if not packages.key or is_url(packages.key):
+        return ""
+    try:
+        with Path(packages.key).open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_KEY_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput("packages.key", f"{packages.key} cannot be read: {error.strerror}.") from error
+    if len(text) > MAX_KEY_BYTES or "PRIVATE KEY" in text or "-----BEGIN PGP PUBLIC KEY BLOCK-----" not in text:
+        hint = "Give the repository's Release.key, or what `gpg --export --armor` prints."
+        raise InvalidInput("packages.key", f"{packages.key} is not a public key as text.", hint=hint)
+    return text.strip() + "\n"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .script import STATE
+from .script import STATE, WARNING
 
 PROXY_FILE = f"{STATE}/proxy.env"
 STAGED = f"{STATE}/staged"
@@ -15,6 +15,7 @@ STATE={STATE} STAGED={STAGED} PROXY_FILE={PROXY_FILE} IMAGE_DESCRIPTION={IMAGE_D
 shopt -s nullglob
 [ -d $STATE/due ] || install -d -m 700 $STATE $STATE/due
 fail() {{ echo "$*" >&2; exit 1; }}
+warn() {{ echo "{WARNING}$*"; }}
 has() {{ command -v "$1" > /dev/null; }}
 make_due() {{ : > "$STATE/due/$1"; }}
 is_due() {{ [ -e "$STATE/due/$1" ]; }}
@@ -60,29 +61,25 @@ patiently() {
   echo "$output"
   return $status
 }
-update_lists() {
-  local output url said
-  # A broken source of no concern to us is no reason to stop.
-  patiently apt-get -q update || true
-  for url in ${REPOSITORIES:-}; do
-    if said=$(grep -F "$url/" <<< "$output" | grep -iE '^[EW]: .*(signature|not signed)'); then
-      advice="apt rejects the repository: $said Give a mirror in packages.repository, or packages.directory."
-    fi
-  done
-}
-install_packages() {
-  local advice="Check the version, packages.repository, proxy and trusted_cas."
+# A broken source of no concern to us is no reason to stop. Sets `output`.
+update_lists() { patiently apt-get -q update || true; }
+install_packages() { # NAME...; those in `extras` too, if a repository has them
+  local name advice="Check the version, packages.repository, proxy and trusted_cas."
   require_family "$@"
   if [ $family = debian ]; then
     if is_due packages; then unattended dpkg --force-confold --configure -a || true; fi
-    update_lists
+    [ -n "${lists_are_fresh:-}" ] || update_lists
+    for name in ${extras:-}; do [ -z "$(apt-cache madison "$name")" ] || set -- "$@" "$name"; done
     make_due packages
     patiently apt-get -qy -o Dpkg::Options::=--force-confold --no-install-recommends \
       --fix-broken --no-remove --allow-downgrades --allow-change-held-packages install "$@"
   else
     make_due packages
     local ours=(/etc/yum.repos.d/machinist-*.repo)
-    unattended dnf -y ${ours:+"--enablerepo=machinist-*"} install "$@"
+    local dnf=(unattended dnf -y ${ours:+"--enablerepo=machinist-*"})
+    for name in ${extras:-}; do ! "${dnf[@]}" -q list "$name" &> /dev/null || set -- "$@" "$name"; done
+    advice+=" If a key or signature is rejected, give packages.key, or use packages.source: download."
+    "${dnf[@]}" install "$@"
   fi || fail "Could not install $*. $advice"
   make_due units
   settle packages

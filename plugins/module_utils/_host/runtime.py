@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from .._errors import InvalidInput
 from .._image.bundle import PAUSE_IMAGES
+from .._model.containerd import FIRST_WITHOUT_VERSION_1, NEWER_CONTAINERD
 from .._model.credentials import Credentials
 from .._model.sections import Registry
 from .._model.spec import ClusterSpec
@@ -110,6 +111,9 @@ undo_runtime() {
 
 _RUNTIME = r"""
 has containerd || fail "containerd is not installed. Install it, or do not skip the phase packages."
+if [ -n "$NEEDS_VERSION_2" ] && [[ $(containerd --version) =~ \ v?1\.[0-9]+\.[0-9] ]]; then
+  fail "Kubernetes $KUBERNETES does not run on containerd 1. $NEEDS_VERSION_2"
+fi
 read_file $config
 before=$content text=$content
 
@@ -172,12 +176,14 @@ fi
 
 if [ "${text%$'\n'}" != "${before%$'\n'}" ]; then
   set_file $STATE/containerd.toml "$text" 600
-  if ! containerd --config $STATE/containerd.toml config dump > /dev/null; then
+  if ! dump=$(containerd --config $STATE/containerd.toml config dump); then
     rm -f $STATE/containerd.toml
     fail "containerd rejects $config with our settings, so it is unchanged." \
       "Write its CRI settings as [tables], or add runtime to skip_phases."
   fi
   rm -f $STATE/containerd.toml
+  [[ -z $LOGINS || $dump =~ registry\.configs\.[^]]*\.auth\] ]] ||
+    fail "This containerd no longer reads logins from $config. Take username out of registries, and use pull secrets."
   mode=644
   if [ -n "$LOGINS" ]; then mode=600; elif [ -f $config ]; then mode=$(stat -L -c %a $config); fi
   if [ -d "$STATE/found" ] && is_given; then
@@ -215,6 +221,28 @@ import_images
 """
 
 
+# Only the name that kubeadm gave is changed: a node image keeps its own, and other settings wait for their plan.
+_NEW_PAUSE = r"""
+read_file $STATE/pause-image
+before=${content##*=} repository=${content%=*}
+repository=${repository#* }
+[ -n "$before" ] && grep -qsF "\"$before\"" $config || [ -e $STATE/due/containerd ] || exit 0
+pause=$(kubeadm config images list --kubernetes-version "$KUBERNETES" \
+  ${repository:+--image-repository "$repository"} | grep /pause:)
+read_file $config
+text=${content//"\"$before\""/\"$pause\"}
+if is_as_we_wrote_it; then note_change "config:$(printf %s "$text" | sha256sum | cut -c 1-64)" written; fi
+set_file $config "$text" "$(stat -L -c %a $config)" containerd
+set_file $STATE/pause-image "$KUBERNETES $repository=$pause" 600
+if is_due containerd; then systemctl restart containerd.service; settle containerd; fi
+"""
+
+
+def pause_image_script(kubernetes: Version) -> Script:
+    """For a drained node that has just got this version of kubeadm."""
+    return Script("pause_image", BASICS + _SHARED + _NEW_PAUSE, {"KUBERNETES": str(kubernetes)})
+
+
 def runtime_script(cluster: ClusterSpec, credentials: Credentials, kubernetes: Version) -> Script:
     """Edits config.toml in place, so the user's other settings stay."""
     hosts = {
@@ -226,6 +254,7 @@ def runtime_script(cluster: ClusterSpec, credentials: Credentials, kubernetes: V
         "KUBERNETES": str(kubernetes),
         "IMAGE_REPOSITORY": str(cluster.kubeadm.cluster_configuration.get("imageRepository") or ""),
         "BUNDLED_PAUSE_IMAGES": " ".join(PAUSE_IMAGES),
+        "NEEDS_VERSION_2": NEWER_CONTAINERD * (kubernetes >= FIRST_WITHOUT_VERSION_1),
         "EDITOR_PROGRAM": _EDITOR,
         "LOGINS": _logins(cluster, credentials),
         "REGISTRIES": " ".join(hosts),

@@ -10,6 +10,7 @@ from .._model.sections import Hook
 
 STATE = "/var/lib/machinist"
 STATE_FORMAT = 1
+WARNING = "machinist warns: "  # Begins a line of a phase's log that the user must see although the phase ended well.
 
 # Changes a file only if its content differs, and notes that in `changed_files`.
 _PUT_FILE = """\

@@ -70,6 +70,7 @@ def setup_script(
     """`address` is the machine's SSH host, `endpoint` the API's host:port."""
     namespace = spec.pool.scripts.namespace if spec.pool.scripts else "default"
     variables = {
+        **(spec.pool.scripts.variables if spec.pool.scripts else {}),
         "KUBELET_VERSION": item.kubelet,
         "NAMESPACE": namespace,
         "MACHINE_NAME": spec.name,

@@ -14,6 +14,20 @@ SYSCTLS = ("net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables", "net.bri
 CONTROL_PLANE_PORTS = ("6443/tcp", "2379-2380/tcp")
 PORTS = ("10250/tcp", "10256/tcp", "30000-32767/tcp", "30000-32767/udp")
 
+_POD_POLICY = """\
+<?xml version="1.0" encoding="utf-8"?>
+<policy target="CONTINUE">
+  <ingress-zone name="ANY"/>
+  <egress-zone name="ANY"/>
+  <rule family="ipv4"><destination address="{pod_range}"/><accept/></rule>
+</policy>
+"""
+
+_FILES = """
+SWAP_DROP_IN=/etc/systemd/system/kubelet.service.d/20-machinist-swap.conf
+POD_POLICY_FILE=/etc/firewalld/policies/machinist-pods.xml
+"""
+
 _HOST = r"""
 if [ -n "$SWAP_OFF" ]; then
   swap_line='^[[:space:]]*[^#[:space:]]+[[:space:]]+[^[:space:]]+[[:space:]]+swap([[:space:]]|$)'
@@ -24,6 +38,8 @@ if [ -n "$SWAP_OFF" ]; then
     note_change swap.target free
     while read -r device _; do [[ $device != /* ]] || note_change "swap:$device" on; done <<< "$content"
     systemctl -q mask swap.target
+    # zram-tools and dphys-swapfile turn theirs on without that target.
+    set_file $SWAP_DROP_IN $'[Service]\nExecStartPre=-swapoff -a\n' 644 units
     [ ! -f /etc/fstab ] || sed -i -E --follow-symlinks "/$swap_line/s/^/# machinist: /" /etc/fstab
     swapoff -a
   fi
@@ -53,8 +69,23 @@ if [ "$SELINUX" = permissive ] && has getenforce; then
   if [ "$(getenforce)" = Enforcing ]; then note_change selinux enforcing; setenforce 0; fi
 fi
 
+if grep -qsx ENABLED=yes /etc/ufw/ufw.conf; then
+  warn "ufw is on, and we leave it to you. It must admit $PORTS from other nodes and from pods."
+fi
+
+firewall_rules() { firewall-cmd "$@" --list-all-zones | sed -e 's/ (.*)$//' -e '/interfaces:/d'; }
 # Both sets of rules are changed, because a reload would drop those that others made at run time.
 if has firewall-cmd && firewall-cmd -q --state; then
+  # No zone's rule covers what is forwarded, such as another node's call to a pod, and a policy takes a reload.
+  if [ -n "$POD_RANGE" ] && ! firewall-cmd -q --info-policy=machinist-pods &> /dev/null; then
+    set_file $POD_POLICY_FILE "$POD_POLICY" 644
+    if [ "$(firewall_rules)" = "$(firewall_rules --permanent)" ]; then
+      firewall-cmd -q --reload
+    else
+      warn "firewalld has rules that are not permanent, so we did not reload it." \
+        "Until you do, other nodes cannot reach its pods."
+    fi
+  fi
   for scope in --permanent ""; do
     open=" $(firewall-cmd $scope --list-ports) "
     for port in $PORTS; do
@@ -70,7 +101,9 @@ if has firewall-cmd && firewall-cmd -q --state; then
 fi
 """
 
-UNDO_HOST = r"""
+UNDO_HOST = (
+    _FILES
+    + r"""
 undo_host() {
   local name value words
   if has_note swap.target || grep -qs '^# machinist: ' /etc/fstab; then
@@ -78,7 +111,7 @@ undo_host() {
     [ ! -f /etc/fstab ] || sed -i --follow-symlinks 's/^# machinist: //' /etc/fstab
     notes swap | while read -r name _; do swapon "$name" 2>/dev/null || true; done
   fi
-  rm -f /etc/modules-load.d/machinist.conf /etc/sysctl.d/99-zz-machinist.conf
+  rm -f /etc/modules-load.d/machinist.conf /etc/sysctl.d/99-zz-machinist.conf $SWAP_DROP_IN
   # Docker and Podman need forwarding too, and set it only when they start.
   if ! has dockerd && ! has podman; then
     notes sysctl | while read -r name value; do sysctl -q -e -w "$name=$value"; done
@@ -90,11 +123,15 @@ undo_host() {
   if has firewall-cmd && firewall-cmd -q --state; then
     notes firewall | while read -ra words; do firewall-cmd -q "${words[@]}"; done
     notes firewall--permanent | while read -ra words; do firewall-cmd -q --permanent "${words[@]}"; done
+    # Without a zone the policy is idle until the next reload, which forgets it.
+    firewall-cmd -q --policy=machinist-pods --remove-ingress-zone=ANY 2> /dev/null || true
   elif has firewall-offline-cmd; then
     notes firewall--permanent | while read -ra words; do firewall-offline-cmd -q "${words[@]}"; done
   fi
+  rm -f $POD_POLICY_FILE
 }
 """
+)
 
 
 def host_script(cluster: ClusterSpec, pool: PoolSpec, pod_range: IPv4Network | None) -> Script:
@@ -106,5 +143,6 @@ def host_script(cluster: ClusterSpec, pool: PoolSpec, pod_range: IPv4Network | N
         "SELINUX": pool.selinux,
         "PORTS": " ".join((*CONTROL_PLANE_PORTS * pool.is_control_plane, *PORTS, *tunnel)),
         "POD_RANGE": str(pod_range or ""),
+        "POD_POLICY": _POD_POLICY.format(pod_range=pod_range),
     }
-    return Script("host", BASICS + PACKAGE_MANAGER + _HOST, variables)
+    return Script("host", BASICS + PACKAGE_MANAGER + _FILES + _HOST, variables)

@@ -5,13 +5,17 @@ Its folder holds root.tar, vmlinuz, initrd, and parts/ with the programs that co
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from .._errors import MachinistError
 from .._progress import Progress
+from .apt_settings import acquire_settings, mirror_of
 from .architectures import Architecture
 from .cache import build_once, recipe_folder
 from .programs import require_program, run_program
@@ -101,12 +105,22 @@ def ensure_debian_root(architecture: Architecture, progress: Progress) -> Path:
     return build_once(folder, lambda draft: _bootstrap(draft, architecture, progress), progress)
 
 
-def package_sources() -> list[str]:
+@contextlib.contextmanager
+def bootstrap_arguments(suite: str, target: Path) -> Iterator[list[str]]:
+    """The last ones of mmdebstrap. The controller's apt settings are in a file, and do not stay in the new system."""
+    with tempfile.TemporaryDirectory() as scratch:
+        settings, there = Path(scratch, "apt.conf"), "/etc/apt/apt.conf.d/90controller"
+        settings.write_text(acquire_settings(), encoding="utf-8")
+        hooks = [f"--setup-hook=upload {shlex.quote(str(settings))} {there}", f'--customize-hook=rm "$1{there}"']
+        yield [*hooks, suite, str(target), *_sources(suite, Path(scratch, "release"))]
+
+
+def _sources(suite: str, scratch: Path) -> list[str]:
     if mirror := os.environ.get(MIRROR_VARIABLE):
-        return [f"deb {mirror} {SUITE} main"]
+        return [f"deb {mirror} {suite} main"]
     return [
-        f"deb http://deb.debian.org/debian {SUITE} main",
-        f"deb http://deb.debian.org/debian-security {SUITE}-security main",
+        f"deb {mirror_of(label, name, scratch) or f'http://deb.debian.org/{label.lower()}'} {name} main"
+        for label, name in (("Debian", suite), ("Debian-Security", f"{suite}-security"))
     ]
 
 
@@ -119,25 +133,20 @@ def _bootstrap(draft: Path, architecture: Architecture, progress: Progress) -> N
     mmdebstrap = require_program("mmdebstrap", debian="mmdebstrap uidmap debian-archive-keyring")
     packages = [*PACKAGES.split(), f"linux-image-cloud-{architecture.debian}", *architecture.grub_packages]
     progress.say(SUBJECT, "installing the base system, once for all Kubernetes versions")
-    run_program(
-        [
-            mmdebstrap,
-            "--mode=unshare",
-            "--variant=minbase",
-            f"--architectures={architecture.debian}",
-            f"--include={','.join(packages)}",
-            *([f"--keyring={KEYRING}"] if KEYRING.exists() else []),
-            *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
-            f'--customize-hook=chroot "$1" sh -c {shlex.quote(EXTRACT_PARTS)} sh {shlex.quote(INITRD_INIT)}',
-            f"--customize-hook=sync-out /out {shlex.quote(str(draft))}",
-            '--customize-hook=rm -r "$1/out"',
-            SUITE,
-            draft / "root.tar",
-            *package_sources(),
-        ],
-        subject=SUBJECT,
-        what="the installation",
-        timeout=3600,
-        progress=progress,
-        hint=f"Without root it needs uidmap and a range in /etc/subuid. {MIRROR_VARIABLE} names another mirror.",
-    )
+    command = [
+        mmdebstrap,
+        "--mode=unshare",
+        "--variant=minbase",
+        f"--architectures={architecture.debian}",
+        f"--include={','.join(packages)}",
+        *([f"--keyring={KEYRING}"] if KEYRING.exists() else []),
+        *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
+        f'--customize-hook=chroot "$1" sh -c {shlex.quote(EXTRACT_PARTS)} sh {shlex.quote(INITRD_INIT)}',
+        f"--customize-hook=sync-out /out {shlex.quote(str(draft))}",
+        '--customize-hook=rm -r "$1/out"',
+    ]
+    hint = f"Without root it needs uidmap and a range in /etc/subuid. {MIRROR_VARIABLE} names another mirror."
+    with bootstrap_arguments(SUITE, draft / "root.tar") as rest:
+        run_program(
+            [*command, *rest], subject=SUBJECT, what="the installation", timeout=3600, progress=progress, hint=hint
+        )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from .._errors import MachinistError, Refused, Stale, Unreachable
-from .._model.machine import CLUSTER_LABEL, POOL_LABEL
+from .._model.machine import CLUSTER_LABEL, POOL_LABEL, PREFIX, Machine
 from .._model.node import (
     ACTIVITY_ANNOTATION,
     EVACUATION_ANNOTATION,
@@ -17,11 +17,12 @@ from .._model.node import (
     Node,
     NodeCondition,
     NodeRecord,
+    annotation_changes,
     label_changes,
     owned,
     wanted_taints,
 )
-from .._model.spec import CONTROL_PLANE_LABEL, PoolSpec
+from .._model.spec import CONTROL_PLANE_LABEL, ClusterSpec, PoolSpec
 from .._model.stored import Damaged
 from .._model.values import Version
 from .client import ApiError, Json, KubeClient
@@ -53,7 +54,7 @@ def parse_node(item: Json, cluster: str, pool: str = "") -> Node:
         pool = labels.get(POOL_LABEL) or "(none)"
     record, damage = _record(annotations.get(RECORD_ANNOTATION) if pool else None, name, cluster)
     internal = [entry["address"] for entry in status.get("addresses") or () if entry["type"] == "InternalIP"]
-    taints = spec.get("taints") or ()
+    taints, system = spec.get("taints") or (), status.get("nodeInfo") or {}
     # A kubelet stamps its conditions by its own clock; the control plane stamps these taints.
     noticed = max((seconds_of(t.get("timeAdded")) for t in taints if t["key"] in _UNREADY_TAINTS), default=0)
     return Node(
@@ -61,6 +62,7 @@ def parse_node(item: Json, cluster: str, pool: str = "") -> Node:
         pool=pool,
         uid=metadata.get("uid", ""),
         labels=labels,
+        annotations={key: value for key, value in annotations.items() if not key.startswith(PREFIX)},
         taints=taints,
         conditions={
             entry["type"]: NodeCondition(
@@ -71,9 +73,10 @@ def parse_node(item: Json, cluster: str, pool: str = "") -> Node:
             for entry in status.get("conditions") or ()
             if entry["type"] == "Ready" or entry["status"] == "True"
         },
-        version=Version.find((status.get("nodeInfo") or {}).get("kubeletVersion", "")),
+        version=Version.find(system.get("kubeletVersion", "")),
+        containerd=Version.find(system.get("containerRuntimeVersion", "").removeprefix("containerd://")),
         provider_id=spec.get("providerID", ""),
-        boot_id=(status.get("nodeInfo") or {}).get("bootID", ""),
+        boot_id=system.get("bootID", ""),
         address=next(filter(_ADDRESS.fullmatch, [*internal, record.address if record else ""]), ""),
         record=record,
         damage=damage,
@@ -99,27 +102,27 @@ def _record(text: str | None, name: str, cluster: str) -> tuple[NodeRecord | Non
 
 def write_node(
     client: KubeClient,
-    name: str,
-    cluster: str,
+    machine: Machine,
+    cluster: ClusterSpec,
     pool: PoolSpec,
     record: NodeRecord,
     *,
-    provider_id: str = "",
     removable: Collection[str] | None = None,
 ) -> None:
-    """Our record, with the pool's labels and taints, in one write."""
+    """Our record, with the pool's labels, annotations and taints, in one write."""
+    name, provider_id = machine.name, machine.provider_id
     item = client.get(node_path(name))
     if item is None:
         raise Unreachable(f"Node {name} has not registered.")
-    node = dataclasses.replace(parse_node(item, cluster, pool.name), removable=removable)
-    labels, taints = owned(pool)
-    record = dataclasses.replace(record, labels=labels, taints=taints, unknown=(node.record or record).unknown)
+    node = dataclasses.replace(parse_node(item, cluster.name, pool.name), removable=removable)
+    (labels, taints, annotations), unknown = owned(pool), (node.record or record).unknown
+    record = dataclasses.replace(record, labels=labels, taints=taints, annotations=annotations, unknown=unknown)
     spec: Json = {"providerID": provider_id} if provider_id and not node.provider_id else {}
     if (all_taints := wanted_taints(node, pool)) is not None:
         spec["taints"] = all_taints
     metadata = {
-        "labels": label_changes(node, cluster, pool),
-        "annotations": {RECORD_ANNOTATION: record.encode()},
+        "labels": label_changes(node, cluster, pool, machine),
+        "annotations": {**annotation_changes(node, pool), RECORD_ANNOTATION: record.encode()},
         # Taints are written as a whole list, which must not undo what somebody added since we read it.
         **({"resourceVersion": item["metadata"]["resourceVersion"]} if "taints" in spec else {}),
     }
@@ -162,7 +165,7 @@ def report(client: KubeClient, name: str, reason: str, message: str) -> None:
     event = {
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"generateName": f"{name[:56]}-"},
+        "metadata": {"generateName": f"{name[:56].rstrip('.')}-"},
         # As for the kubelet's Events, the name stands for the UID, which is how kubectl describe finds them.
         "involvedObject": {"kind": "Node", "name": name, "uid": name},
         "type": "Warning" if reason.startswith("Failed") else "Normal",

@@ -9,10 +9,11 @@ import string
 
 from .._model.machine import CLUSTER_LABEL, PREFIX
 from .client import ApiError, KubeClient
-from .times import timestamp_of
+from .times import seconds_of, timestamp_of
 
 SECRETS = "/api/v1/namespaces/kube-system/secrets"
 PURPOSE_LABEL = PREFIX + "purpose"
+REQUESTED_LABEL = PREFIX + "requested-for"  # In place of the cluster's label, so that no run revokes the token.
 FOR_WORKERS = "for.workers"
 FOR_CONTROL_PLANE = "for.control-plane"
 
@@ -26,14 +27,16 @@ def secret_name(token: str) -> str:
     return f"bootstrap-token-{token[:6]}"
 
 
-def publish(client: KubeClient, token: str, *, cluster: str, purpose: str, seconds: float) -> None:
-    """`purpose` is one of the two constants, or the name of the machine that has the token in its user data."""
+def publish(
+    client: KubeClient, token: str, *, cluster: str, purpose: str, seconds: float, label: str = CLUSTER_LABEL
+) -> None:
+    """`purpose` is one of the two constants, a requested token's name, or that of the machine with it in user data."""
     identifier, _, secret = token.partition(".")
     body = {
         "apiVersion": "v1",
         "kind": "Secret",
         "type": "bootstrap.kubernetes.io/token",
-        "metadata": {"name": secret_name(token), "labels": {CLUSTER_LABEL: cluster, PURPOSE_LABEL: purpose}},
+        "metadata": {"name": secret_name(token), "labels": {label: cluster, PURPOSE_LABEL: purpose}},
         "stringData": {
             "token-id": identifier,
             "token-secret": secret,
@@ -54,6 +57,15 @@ def list_tokens(client: KubeClient, cluster: str) -> dict[str, str]:
     """The purpose of each of ours, by its Secret's name."""
     items = client.list(SECRETS, labels={CLUSTER_LABEL: cluster}, fields={"type": "bootstrap.kubernetes.io/token"})
     return {item["metadata"]["name"]: item["metadata"]["labels"].get(PURPOSE_LABEL, "") for item in items}
+
+
+def list_requested(client: KubeClient, cluster: str, name: str) -> dict[str, float]:
+    """When each token of that name ends."""
+    found = {}
+    for item in client.list(SECRETS, labels={REQUESTED_LABEL: cluster, PURPOSE_LABEL: name}):
+        data = {key: base64.b64decode(value).decode() for key, value in item["data"].items()}
+        found[f"{data['token-id']}.{data['token-secret']}"] = seconds_of(data.get("expiration"))
+    return found
 
 
 def revoke(client: KubeClient, name: str, purpose: str) -> None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from .._errors import InvalidInput
 from .fields import Document, Kind, MapOf, Section, Text, check_size, is_empty, nearest, setting
 from .values import Kubeconfig, LocalPath
+
+T = TypeVar("T")
 
 _SPACE = "A colon needs a space after it."
 
@@ -28,6 +29,39 @@ class _Secret(Kind):
         return {"type": "string"}
 
 
+# In {ssh_password:SECRET}, YAML takes it all for the key. So no message of these kinds quotes a key or a value.
+class _QuietSection(Section[T]):
+    def parse(self, value: Any, path: str) -> T:
+        for key in _mapping(value, path).keys() - self.settings.keys():
+            word, colon, _ = str(key).partition(":")
+            hint = nearest(word, self.settings) + f" {_SPACE}" * bool(colon)
+            raise InvalidInput(path, "has a key that is not known.", hint=hint)
+        return super().parse(_mapping(value, path), path)
+
+
+class _QuietMap(MapOf):
+    def parse(self, value: Any, path: str) -> dict[str, Any]:
+        parsed = {}
+        for index, (key, item) in enumerate(_mapping(value, path).items()):
+            if item is None and ":" in str(key):
+                raise InvalidInput(f"{path}[{index}]", "is a key without a value.", hint=_SPACE)
+            parsed[str(key)] = self.value.parse(item, f"{path}[{index}]")
+        return parsed
+
+
+class _QuietDocument(Document):
+    def parse(self, value: Any, path: str) -> Any:
+        return super().parse(_mapping(value, path), path)
+
+
+def _mapping(value: Any, path: str) -> Mapping[Any, Any]:
+    if is_empty(value):
+        return {}
+    if not isinstance(value, Mapping):
+        raise InvalidInput(path, "must be a mapping.")
+    return value
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class HostCredentials:
     ssh_password: str = setting(_Secret(), "The login password.", "")
@@ -42,15 +76,15 @@ class Credentials(HostCredentials):
 
     ssh_known_hosts_file: str = setting(LocalPath(), "Host keys, where the declaration names no such file.", "")
     hosts: Mapping[str, HostCredentials] = setting(
-        MapOf(Section(HostCredentials)), "Those of one host, by its name.", {}
+        _QuietMap(_QuietSection(HostCredentials)), "Those of one host, by its name.", {}
     )
     join_kubeconfig: str | Mapping[str, Any] = setting(Kubeconfig(), "Of the cluster to join; path or content.", "")
     kubevirt_kubeconfig: str | Mapping[str, Any] = setting(Kubeconfig(), "Of the hosting cluster.", "")
     metal_hmac_key: str = setting(_Secret(), "An HMAC key of metal-api.", "")
     metal_token: str = setting(_Secret(), "A bearer token of metal-api.", "")
-    registry_passwords: Mapping[str, str] = setting(MapOf(_Secret()), "Passwords by registry host.", {})
+    registry_passwords: Mapping[str, str] = setting(_QuietMap(_Secret()), "Passwords by registry host.", {})
     proxy_login: str = setting(_Secret(), "user:password for the HTTP proxy.", "")
-    backend: Mapping[str, Any] = setting(Document(), "For a backend from another collection.", {})
+    backend: Mapping[str, Any] = setting(_QuietDocument(), "For a backend from another collection.", {})
 
     def secrets(self) -> Iterator[str]:
         yield from (self.metal_hmac_key, self.metal_token, self.proxy_login, *self.registry_passwords.values())
@@ -62,10 +96,8 @@ class Credentials(HostCredentials):
 
 
 def parse_credentials(given: Any, environment: Mapping[str, str]) -> Credentials:
-    section = Section(Credentials)
-    if not is_empty(given) and not isinstance(given, Mapping):
-        raise InvalidInput("credentials", "must be a mapping.")
-    values = {} if is_empty(given) else dict(given)
+    section = _QuietSection(Credentials)
+    values = dict(_mapping(given, "credentials"))
     for name, facts in section.settings.items():
         variable = f"MACHINIST_{name.upper()}"
         text = environment.get(variable)
@@ -74,29 +106,5 @@ def parse_credentials(given: Any, environment: Mapping[str, str]) -> Credentials
                 values[name] = json.loads(text) if facts["default"] == {} else text
             except (ValueError, RecursionError):
                 raise InvalidInput(variable, "is not JSON.") from None
-        if facts["default"] == {}:
-            _require_mapping(values.get(name), name)
-    _require_known_keys(values, section, "credentials")
-    for host, passwords in (values.get("hosts") or {}).items():
-        name = host if re.fullmatch(r"[\w.-]+", str(host)) else "*"
-        _require_mapping(passwords, f"hosts.{name}")
-        _require_known_keys(passwords or {}, Section(HostCredentials), f"credentials.hosts.{name}")
-    for registry, password in (values.get("registry_passwords") or {}).items():
-        if password is None and not re.fullmatch(r"[\w.-]+(:[0-9]+)?", str(registry)):
-            raise InvalidInput("credentials.registry_passwords", "has a key without a value.", hint=_SPACE)
     check_size(values, "credentials")
     return section.parse(values, "credentials")
-
-
-def _require_known_keys(values: Mapping[Any, Any], section: Section[Any], path: str) -> None:
-    """In {ssh_password:SECRET}, YAML takes it all for the key; so an unknown one is not quoted."""
-    for key in values.keys() - section.settings.keys():
-        word, colon, _ = str(key).partition(":")
-        hint = nearest(word, section.settings) + f" {_SPACE}" * bool(colon)
-        raise InvalidInput(path, "has a key that is not known.", hint=hint)
-
-
-def _require_mapping(value: Any, name: str) -> None:
-    """Unlike other checks it does not quote what it found, which is probably a password."""
-    if not is_empty(value) and not isinstance(value, Mapping):
-        raise InvalidInput(f"credentials.{name}", "must be a mapping.")

@@ -20,6 +20,10 @@ IN_PLACE = (Phase.TRUST, Phase.RUNTIME, Phase.ENDPOINT, Phase.NETWORK)
 NETWORK_REVISION = 2
 
 
+def network_inputs(*, tunnel: bool) -> object:
+    return (NETWORK_REVISION, "tunnel") if tunnel else NETWORK_REVISION
+
+
 @dataclass(frozen=True)
 class Declaration:
     """secrets: a slow digest of the proxy and registry passwords. setup_items: the picked item, by pool."""
@@ -53,7 +57,7 @@ class Declaration:
             inputs = {
                 Phase.TRUST: (cluster.proxy, cluster.trusted_cas, self.secrets if cluster.proxy else ""),
                 Phase.RUNTIME: (cluster.registries, cluster.proxy, cluster.trusted_cas, self.secrets),
-                Phase.NETWORK: NETWORK_REVISION,
+                Phase.NETWORK: network_inputs(tunnel=cluster.network.tunnel),
                 Phase.KUBEADM: (
                     pool.kubeadm,
                     cluster.cloud_provider,
@@ -69,7 +73,9 @@ class Declaration:
         joins_by_itself = None
         if pool.bootstrap is Bootstrap.CLOUD_INIT:
             joins_by_itself = [self.digest_of(phase, pool) for phase in (Phase.TRUST, Phase.RUNTIME, Phase.KUBEADM)]
+            joins_by_itself += ["tunnel"] * self.cluster.network.tunnel
         return {
+            **({"disks": pool.disks} if pool.disks else {}),
             "image": (pool.image, pool.image_checksum.lower()),
             "cloud_init": (pool.cloud_init, pool.user_data, joins_by_itself),
         }
@@ -77,7 +83,8 @@ class Declaration:
     def target_of(self, pool: PoolSpec) -> str:
         """A digest of all that a machine of this pool is to be. What differs between controllers is left out."""
         if pool.name not in self._digests:
-            size, marks = (pool.cpus, pool.memory, pool.disk), (pool.labels, pool.taints, pool.role)
+            size = (pool.cpus, pool.memory, pool.disk, pool.disks)
+            marks = (pool.labels, pool.annotations, pool.taints, pool.role)
             applied = [self.digest_of(phase, pool) for phase in Phase]
             system = (pool.image, pool.image_checksum, pool.cloud_init, pool.user_data, without_files(pool.settings))
             software = (
@@ -89,7 +96,7 @@ class Declaration:
                 without_files(pool.packages),
             )
             item = self.setup_items.get(pool.name)
-            setup = item and (item.startup, item.upgrade, item.shutdown)
+            setup = item and (item.startup, item.upgrade, item.shutdown, pool.scripts and pool.scripts.variables)
             self._digests[pool.name] = digest((pool.backend, size, marks, applied, system, software, setup))
         return self._digests[pool.name]
 

@@ -15,7 +15,7 @@ from .fields import Boolean, Document, Integer, Kind, Text, describe, join_path,
 from .kubeadm_shapes import ANY, BOOLEAN, DURATION, EVERY, FLAGS, INTEGER, KUBEADM_API, NUMBER, TEXT, Shape
 from .values import Duration
 
-_GO_DURATION = re.compile(r"[-+]?(?:0|(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:ns|us|µs|ms|s|m|h))+)")
+_GO_DURATION = re.compile(r"[-+]?(?:0|(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:ns|us|µs|ms|s|m|h))+)")
 _FLAG = {"name": TEXT, "value": TEXT}
 
 

@@ -9,17 +9,20 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from .digest import digest
-from .machine import CLUSTER_LABEL, POOL_LABEL, PREFIX, Marks
+from .machine import CLUSTER_LABEL, POOL_LABEL, PREFIX, Machine, Marks
 from .phases import Condition, Phase, Reason
-from .spec import CONTROL_PLANE_LABEL, PoolSpec
+from .spec import CONTROL_PLANE_LABEL, ClusterSpec, PoolSpec
 from .stored import Damaged, dump_json, fields_of, load_json, read_fields, require_known_format
-from .values import Version
+from .values import LABEL_VALUE, Version
 
 RECORD_FORMAT = 1
 RECORD_ANNOTATION = PREFIX + "record"
 ACTIVITY_ANNOTATION = PREFIX + "activity"
 EVACUATION_ANNOTATION = PREFIX + "evacuation-deadline"
 REGISTERED_PREFIX = PREFIX + "registered-"
+INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
+
+_ANNOTATION = "annotation:"  # Before its key, in a list that also has labels and taints.
 _REASONS = set(Reason)
 _HOST_KEY = re.compile(r"(?:[A-Za-z0-9@.-]+ [A-Za-z0-9+/=]+)?")
 
@@ -36,7 +39,7 @@ class Activity(StrEnum):
 class NodeRecord:
     """Its kubelet can write it, so it approves nothing. host: how a given host was reached.
 
-    labels, taints: those that we set. conditions: [reason, digest] by phase.
+    labels, taints, annotations: those that we set. conditions: [reason, digest] by phase.
     endpoints: the addresses that it maps the stable API name to.
     """
 
@@ -49,6 +52,7 @@ class NodeRecord:
     host_key: str = ""
     labels: Sequence[str] = ()
     taints: Sequence[str] = ()
+    annotations: Sequence[str] = ()
     conditions: Mapping[str, Sequence[str]] = field(default_factory=dict)
     endpoints: Sequence[str] = ()
     complete: bool = False
@@ -88,16 +92,18 @@ class NodeCondition(NamedTuple):
 class Node:
     """`pool` is empty unless it is ours. `cordon` is what we cordoned it for; None if we did not.
 
-    damage: why its record cannot be read, with the way out. removable: the labels and taints that may be ours.
+    damage: why its record cannot be read, with the way out. removable: what `claimed` may give.
     """
 
     name: str
     pool: str = ""
     uid: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
     taints: Sequence[Mapping[str, str]] = ()
     conditions: Mapping[str, NodeCondition] = field(default_factory=dict)
     version: Version | None = None
+    containerd: Version | None = None
     provider_id: str = ""
     boot_id: str = ""
     address: str = ""
@@ -145,12 +151,32 @@ def taint_id(taint: Mapping[str, str]) -> str:
     return f"{taint['key']}:{taint['effect']}"
 
 
-def label_changes(node: Node, cluster: str, pool: PoolSpec) -> dict[str, str | None]:
-    """A merge patch. Labels that others set stay."""
-    wanted = {**pool.labels, CLUSTER_LABEL: cluster, POOL_LABEL: pool.name}
+def standard_labels(machine: Machine, cluster: ClusterSpec) -> dict[str, str]:
+    """What a cloud controller would set, and where there is one does."""
+    facts = {
+        "topology.kubernetes.io/zone": machine.zone,
+        "topology.kubernetes.io/region": machine.region,
+        INSTANCE_TYPE_LABEL: machine.instance_type,
+    }
+    ours = cluster.cloud_provider != "external"
+    return {key: value for key, value in facts.items() if ours and re.fullmatch(LABEL_VALUE, value)}
+
+
+def label_changes(node: Node, cluster: ClusterSpec, pool: PoolSpec, machine: Machine) -> dict[str, str | None]:
+    """A merge patch. Labels that others set stay, a zone and a region too, as volumes may be bound to them."""
+    stays = node.labels.keys() - {INSTANCE_TYPE_LABEL, *claimed(node)}
+    wanted = {key: value for key, value in standard_labels(machine, cluster).items() if key not in stays}
+    wanted |= {**pool.labels, CLUSTER_LABEL: cluster.name, POOL_LABEL: pool.name}
     changes: dict[str, str | None] = {key: value for key, value in wanted.items() if node.labels.get(key) != value}
     ours = [*claimed(node), *(key for key in node.labels if key.startswith(REGISTERED_PREFIX))]
     return changes | {key: None for key in ours if key not in wanted and key in node.labels}
+
+
+def annotation_changes(node: Node, pool: PoolSpec) -> dict[str, str | None]:
+    """A merge patch. Annotations that others set stay."""
+    ours, has = claimed(node), node.annotations
+    changes: dict[str, str | None] = {key: value for key, value in pool.annotations.items() if has.get(key) != value}
+    return changes | {key: None for key in has if key not in pool.annotations and _ANNOTATION + key in ours}
 
 
 def wanted_taints(node: Node, pool: PoolSpec) -> list[Mapping[str, str]] | None:
@@ -164,21 +190,26 @@ def wanted_taints(node: Node, pool: PoolSpec) -> list[Mapping[str, str]] | None:
 
 
 def claimed(node: Node) -> list[str]:
-    """The labels and taints that the Node says are ours, as far as that can be true."""
-    said = [*node.record.labels, *node.record.taints] if node.record else []
+    """The labels, taints and annotations that the Node says are ours, as far as that can be true."""
+    said = [key for kind in recorded(node.record) for key in kind] if node.record else []
     if any(key.startswith(REGISTERED_PREFIX) for key in node.labels):
         said += [key for key in (*node.labels, *map(taint_id, node.taints)) if _marker(key) in node.labels]
     return [key for key in said if node.removable is None or key in node.removable]
 
 
-def owned(pool: PoolSpec) -> tuple[list[str], list[str]]:
-    """The labels and taints that a record lists as ours."""
-    return sorted(pool.labels), sorted(taint_id(taint.manifest()) for taint in pool.node_taints)
+def owned(pool: PoolSpec) -> tuple[list[str], list[str], list[str]]:
+    """The labels, taints and annotations that a record lists as ours."""
+    taints = sorted(taint_id(taint.manifest()) for taint in pool.node_taints)
+    return sorted(pool.labels), taints, sorted(_ANNOTATION + key for key in pool.annotations)
+
+
+def recorded(record: NodeRecord) -> tuple[list[str], list[str], list[str]]:
+    return list(record.labels), list(record.taints), list(record.annotations)
 
 
 def registration_markers(pool: PoolSpec) -> dict[str, str]:
     """Labels that tell what is ours until the Node has its record. A kubelet cannot register with an annotation."""
-    labels, taints = owned(pool)
+    labels, taints, _ = owned(pool)
     return {_marker(key): "true" for key in (*labels, *taints)}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from ipaddress import IPv4Network
 from typing import Any, Protocol
 
 from .._errors import InvalidInput, each, refuse_all
@@ -46,6 +47,12 @@ class BackendKind(Protocol):
     def settings_type(self) -> type[Any]: ...
     @property
     def takes_hosts(self) -> bool: ...
+    @property
+    def takes_disks(self) -> bool: ...
+
+    @property
+    def service_cidr(self) -> IPv4Network | None: ...
+
     @property
     def default_remediation(self) -> str: ...
     def validate(self, pool: PoolSpec, cluster: ClusterSpec) -> None: ...
@@ -99,6 +106,8 @@ class Parser:
                 each(lambda i: self._pool(raw_pools[i], f"pools[{i}]", cluster, layers), range(len(raw_pools)))
             ),
         )
+        if "network" not in values or is_empty(raw["network"].get("service_cidr")):
+            cluster = self._with_service_cidr(cluster)
         defaulted = "backend" not in values and any("backend" not in _written(item) for item in raw_pools)
         for name in sorted(cluster.backend_settings.keys() - {cluster.backend}) if defaulted else ():
             hint = f"Write backend: {name}, or backend: {cluster.backend} for machines on this controller."
@@ -108,6 +117,14 @@ class Parser:
         check_unused(cluster, {"": _written(raw), **written})
         each(lambda pool: self._find(pool.backend, pool.path).validate(pool, cluster), cluster.pools)
         return cluster
+
+    def _with_service_cidr(self, cluster: ClusterSpec) -> ClusterSpec:
+        network = cluster.network
+        wanted = (self._find(pool.backend, pool.path).service_cidr for pool in cluster.pools if not cluster.join)
+        taken = list(filter(None, (network.pod_cidr, network.node_cidr)))
+        free = (cidr for cidr in wanted if cidr and not any(map(cidr.overlaps, taken)))
+        network = replace(network, service_cidr=next(free, network.service_cidr))
+        return replace(cluster, network=network, names_service_cidr=False)
 
     def _problems_of(self, raw_pools: Any) -> Iterator[InvalidInput]:
         """As far as they show without what the pools inherit."""
@@ -129,7 +146,10 @@ class Parser:
                 return section.given({key: raw[key] for key in raw if key not in layered}, path, also=layered)
             where = join_path(path, name)
             part = _LAYERED.get(name) or Section(self._find(name, where).settings_type)
-            return {**above.get(name, {}), **({} if is_empty(raw[name]) else part.given(raw[name], where))}
+            earlier, own = above.get(name, {}), {} if is_empty(raw[name]) else part.given(raw[name], where)
+            if name == "scripts" and "variables" in own:
+                own["variables"] = {**earlier.get("variables", {}), **own["variables"]}
+            return {**earlier, **own}
 
         names = sorted(layered & raw.keys())
         values, *parts = each(given, ["", *names])
@@ -150,6 +170,8 @@ class Parser:
         }
         backend = self._find(values["backend"], f"{path}.backend")
         self._refuse_other_backends(raw, path, values["backend"])
+        if values.get("disks") and not backend.takes_disks:
+            raise InvalidInput(f"{path}.disks", f"the {values['backend']} backend cannot add disks.", hint="Remove it.")
         if "count" in raw and is_empty(raw["count"]):
             raise InvalidInput(f"{path}.count", "is empty.", hint="Give the number of machines.")
         if backend.takes_hosts:
@@ -201,8 +223,8 @@ def _written(raw: Mapping[str, Any]) -> list[str]:
         key
         for key, value in raw.items()
         if not is_empty(value) and value not in ({}, [])
-        # Only a label means something without a value.
-        if key == "labels" or not isinstance(value, Mapping) or not all(map(is_empty, value.values()))
+        # Only a label or an annotation means something without a value.
+        if key in ("labels", "annotations") or not isinstance(value, Mapping) or not all(map(is_empty, value.values()))
     ]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 from ipaddress import IPv4Address, IPv4Network
 
 from .spec import ClusterSpec
@@ -12,10 +13,18 @@ from .world import ClusterFacts
 NODE_PREFIX = 24
 
 
+def as_built(cluster: ClusterSpec, facts: ClusterFacts) -> ClusterSpec:
+    """With the Service range that the cluster has, unless one was written: the default depends on the backends."""
+    with contextlib.suppress(ValueError):
+        if not (cluster.names_service_cidr or cluster.join):
+            return replace(cluster, network=replace(cluster.network, service_cidr=IPv4Network(facts.service_cidr)))
+    return cluster
+
+
 def ranges_of(cluster: ClusterSpec, facts: ClusterFacts) -> dict[str, IPv4Network]:
     """The IPv4 ranges of "pod" and "Service". With `join` they are what that cluster says, if it does."""
     if not cluster.join:
-        return {"pod": cluster.network.pod_cidr, "Service": cluster.network.service_cidr}
+        return {"pod": cluster.network.pod_cidr, "Service": as_built(cluster, facts).network.service_cidr}
     ranges = {}
     for name, listed in (("pod", facts.pod_cidr), ("Service", facts.service_cidr)):
         for text in listed.split(","):

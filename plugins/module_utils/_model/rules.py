@@ -9,13 +9,18 @@ from typing import Any
 from .._errors import InvalidInput, each, refuse_all
 from .kubeadm_rules import kubeadm_problems
 from .machine import PREFIX
-from .sections import Kubeadm, Network
+from .sections import Kubeadm, Network, Packages
+from .setup_file import SCRIPT_VARIABLES
 from .spec import MAX_MACHINES, Bootstrap, ClusterSpec, PoolSpec
 from .unused import CLUSTER_DOCUMENTS
 from .values import MIB, Version
 
 OLDEST_KUBEADM = Version(1, 31, 0)
 MAX_KUBELET_LAG = 3
+MAX_ANNOTATION_BYTES = 128 << 10
+MAX_DISKS = 12
+
+_OWN_DISKS = ("root", "cloud-init")
 
 _OWN_KUBEADM_KEYS = {
     "kubernetesVersion": "kubernetes_version",
@@ -93,8 +98,9 @@ def _check_network(cluster: ClusterSpec) -> None:
             raise InvalidInput(
                 f"network.{first}", f"{one} overlaps network.{second}, {other}.", hint="Use separate ranges."
             )
-    if network.policies and network.cni != "builtin":
-        raise InvalidInput("network.policies", "is for cni: builtin.", hint="Remove it.")
+    for key in ("policies", "tunnel"):
+        if getattr(network, key) and network.cni != "builtin":
+            raise InvalidInput(f"network.{key}", "is for cni: builtin.", hint="Remove it.")
     if (network.cni == "manifests") != bool(network.manifests):
         raise InvalidInput("network.manifests", "goes with cni: manifests.", hint="Give both or neither.")
 
@@ -105,8 +111,16 @@ def _check_pool(pool: PoolSpec, cluster: ClusterSpec) -> None:
 
     if pool.user_data and (pool.cloud_init or pool.makes_nodes):
         raise refuse("user_data", "replaces our user data.", "Use it with bootstrap: none, or use cloud_init alone.")
-    if any(key.startswith(PREFIX) for key in pool.labels):
-        raise refuse("labels", f"keys under {PREFIX} are ours.", "Use another prefix.")
+    for kind in ("labels", "annotations"):
+        if any(key.startswith(PREFIX) for key in getattr(pool, kind)):
+            raise refuse(kind, f"keys under {PREFIX} are ours.", "Use another prefix.")
+    if sum(len(f"{key}{value}".encode()) for key, value in pool.annotations.items()) > MAX_ANNOTATION_BYTES:
+        raise refuse("annotations", f"are larger than {MAX_ANNOTATION_BYTES >> 10} KiB together.")
+    names = [disk.name for disk in pool.disks]
+    if len(names) > MAX_DISKS or len({*names, *_OWN_DISKS}) < len(names) + len(_OWN_DISKS):
+        raise refuse("disks", f"may be {MAX_DISKS}, with different names other than {' and '.join(_OWN_DISKS)}.")
+    for name in SCRIPT_VARIABLES & pool.scripts.variables.keys() if pool.scripts else ():
+        raise refuse(f"scripts.variables.{name}", "is set by us.", "Use another name.")
     if len({(taint.key, taint.effect) for taint in pool.taints or ()}) < len(pool.taints or ()):
         raise refuse("taints", "two have the same key and effect.")
     if not pool.makes_nodes:
@@ -122,6 +136,8 @@ def _check_pool(pool: PoolSpec, cluster: ClusterSpec) -> None:
         raise InvalidInput(field, f"{version} is too old.", hint=f"Use {OLDEST_KUBEADM} or later.")
     if pool.packages.source == "files" and not pool.packages.directory:
         raise refuse("packages.directory", "is required with source: files.")
+    if pool.packages.source != "download" and pool.packages.download_url != Packages().download_url:
+        raise refuse("packages.download_url", "is for source: download.", "Set that, or remove it.")
     if pool.bootstrap is Bootstrap.CLOUD_INIT:
         if pool.is_control_plane:
             raise refuse("bootstrap", "cloud_init is for workers: CA keys never enter user data.", "Use ssh.")

@@ -15,6 +15,7 @@ from .values import (
     URL,
     USER,
     USER_PATTERN,
+    AnyText,
     Cidr,
     CountOrPercent,
     Duration,
@@ -24,8 +25,10 @@ from .values import (
     Kubeconfig,
     LabelValue,
     LocalPath,
+    PathOrUrl,
     ScriptText,
     Share,
+    Size,
 )
 
 _HOP = rf"(?:{USER_PATTERN}@)?(?:[A-Za-z0-9_][A-Za-z0-9._-]*|\[[0-9A-Fa-f:]+\])(?::[0-9]{{1,5}})?"
@@ -57,11 +60,16 @@ class Ssh:
 @dataclass(frozen=True, kw_only=True)
 class Network:
     pod_cidr: IPv4Network = setting(Cidr(), "Addresses of pods; 10.244.0.0/16.", IPv4Network("10.244.0.0/16"))
-    service_cidr: IPv4Network = setting(Cidr(), "Addresses of Services; 10.96.0.0/12.", IPv4Network("10.96.0.0/12"))
+    service_cidr: IPv4Network = setting(
+        Cidr(), "Addresses of Services; 10.96.0.0/12, or 172.29.0.0/16 on Multipass.", IPv4Network("10.96.0.0/12")
+    )
     dns_domain: str = setting(DNS_NAME, "The cluster's DNS domain.", "cluster.local")
     node_cidr: IPv4Network | None = setting(Cidr(), "Picks the node address of a machine that has several.", None)
     cni: str = setting(Choice("builtin", "none", "manifests"), "Where the pod network comes from.", "builtin")
     manifests: tuple[str, ...] = setting(ListOf(LocalPath()), "YAML files to apply, with cni: manifests.", ())
+    tunnel: bool = setting(
+        Boolean(), "The built-in network uses VXLAN on one subnet too, for a cloud that filters by address.", False
+    )
     policies: str = setting(
         Choice("enforce", "refuse", "ignore"),
         "What the built-in network does with a NetworkPolicy; enforce, or refuse where nodes reach no registry.",
@@ -90,7 +98,7 @@ class KubeVip:
 @dataclass(frozen=True, kw_only=True)
 class Packages:
     source: str = setting(
-        Choice("auto", "preinstalled", "repository", "files"),
+        Choice("auto", "preinstalled", "repository", "download", "files"),
         "Where Kubernetes comes from. auto takes what is installed if its version is right, else the directory, "
         "else the backend's node image, else the repository.",
         "auto",
@@ -98,9 +106,12 @@ class Packages:
     repository: str = setting(
         URL, "Holds deb/ and rpm/; {minor} stands for 1.34 and the like.", "https://pkgs.k8s.io/core:/stable:/v{minor}"
     )
-    containerd_repository: str = setting(
-        URL, "Docker's repository or a mirror, for a Red Hat host without containerd.", "https://download.docker.com"
+    key: str = setting(PathOrUrl(), "A file or URL with the repository's signing key; its own by default.", "")
+    download_url: str = setting(URL, "Holds release/, for source: download.", "https://dl.k8s.io")
+    containerd: str = setting(
+        Choice("auto", "docker"), "For a host without it: auto is the distribution's, or Docker's on Red Hat.", "auto"
     )
+    containerd_repository: str = setting(URL, "Docker's repository, or a mirror.", "https://download.docker.com")
     directory: str = setting(
         LocalPath(), "A folder on the controller with bin/ and images/; {version} stands for 1.34.3 and the like.", ""
     )
@@ -140,6 +151,15 @@ class Kubeadm(NodeKubeadm):
         "The KubeProxyConfiguration.",
         {},
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disk:
+    name: str = setting(
+        Text(r"[a-z0-9](?:[a-z0-9-]{0,18}[a-z0-9])?", "at most 20 lower-case letters, digits and '-'"),
+        "The machine has it as /dev/disk/by-id/virtio-NAME.",
+    )
+    size: int = setting(Size(), "As in 100GiB.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +227,9 @@ class Rollout:
 class Scripts:
     file: str = setting(LocalPath(), "The machine setup file.")
     namespace: str = setting(DNS_NAME, "The value of NAMESPACE in its scripts.", "default")
+    variables: Mapping[str, str] = setting(
+        MapOf(AnyText(), Text(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")), "Further variables for its scripts.", {}
+    )
     roles: tuple[str, ...] = setting(ListOf(Text()), "Roles to pick the item by; from the pool's role by default.", ())
 
 

@@ -59,21 +59,23 @@ def build_settings(declared: Declaration, pool: PoolSpec) -> Settings:
         "image": pool.image,
         "image_checksum": pool.image_checksum,
         "disk": format_size(pool.disk) if pool.disk else None,
+        "disks": {disk.name: format_size(disk.size) for disk in pool.disks},
         "cloud_init": {k: v if k in _HARMLESS_CLOUD_CONFIG else _Secret(v) for k, v in pool.cloud_init.items()},
         "user_data": pool.user_data and _Secret(pool.user_data),
-        pool.backend: {
-            key: value for key, value in _written(pool.settings).items() if key in without_files(pool.settings)
-        },
+        pool.backend: without_files(pool.settings),
     }
     settings = _flat(parts)
     if pool.bootstrap is Bootstrap.CLOUD_INIT:
         settings |= phase_settings(declared, Phase.RUNTIME, pool) | phase_settings(declared, Phase.KUBEADM, pool)
+        settings |= phase_settings(declared, Phase.NETWORK, pool)
     return settings
 
 
 def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Settings:
     """What Declaration.digest_of covers."""
     cluster = declared.cluster
+    if phase is Phase.NETWORK:
+        return _flat({"network.tunnel": cluster.network.tunnel})
     if phase is Phase.KUBEADM:
         shared = {"kubelet_configuration": cluster.kubeadm.kubelet_configuration}
         if pool.is_control_plane:
@@ -94,6 +96,10 @@ def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Setti
             "registries": cluster.registries if phase is Phase.RUNTIME else None,
         }
     )
+
+
+def annotation_settings(annotations: Mapping[str, str]) -> Settings:
+    return _flat({"annotations": annotations})
 
 
 def cluster_settings(declared: Declaration, group: str) -> Settings:

@@ -11,6 +11,10 @@ from .yaml_text import AsTyped, read_document
 
 MAX_BYTES = 4 << 20
 LISTED_ITEMS = 20
+SCRIPT_VARIABLES = {
+    *("KUBELET_VERSION", "NAMESPACE", "MACHINE_NAME", "MACHINE", "CLUSTER_DNS_DOMAIN", "POD_CIDR", "SERVICE_CIDR"),
+    *("NODE_LABELS", "CONTROL_PLANE_VERSION", "VERSION", "MASTER_IP", "TOKEN", "MASTER", "CA_CERT_HASH"),
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -35,10 +39,8 @@ class SetupItem:
 
 def parse_setup_file(content: str | bytes, field: str) -> tuple[SetupItem, ...]:
     """Keys may be in any letter case and unknown ones are ignored, as the format's first reader had it."""
-    if len(content) > MAX_BYTES:
-        raise InvalidInput(field, f"is larger than {MAX_BYTES >> 20} MiB.", hint="Drop the items of old versions.")
     try:
-        items = _mapping(read_document(content, field, AsTyped), "the file").get("items")
+        items = _mapping(read_document(content, field, AsTyped, limit=MAX_BYTES), "the file").get("items")
         if not items or not isinstance(items, list):
             raise _Malformed("has no list `items` at its top. Of a ConfigMap, give only the file inside")
         return tuple(_item(index, item) for index, item in enumerate(items))

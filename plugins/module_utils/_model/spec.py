@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from .fields import Choice, Integer, ListOf, MapOf, Section, Text, setting
 from .phases import HOOKABLE, SKIPPABLE, Phase
 from .sections import (
+    Disk,
     Drain,
     Health,
     Hook,
@@ -30,10 +31,12 @@ from .sections import (
 )
 from .values import (
     DNS_LABEL,
+    DNS_NAME,
     GIB,
     HOST,
     LABEL_KEY,
     MIB,
+    AnyText,
     CloudConfig,
     Endpoint,
     IpAddress,
@@ -66,7 +69,11 @@ class Bootstrap(StrEnum):
 @dataclass(frozen=True, kw_only=True)
 class Host:
     name: str = setting(
-        replace(DNS_LABEL, hint="Give a short name, and put the full one in address."),
+        Text(
+            rf"(?=.{{1,63}}$){DNS_NAME.pattern}",
+            "a lower-case DNS name of at most 63 characters",
+            "Give a short name, and put the full one in address.",
+        ),
         "The name of the machine and of its Node.",
     )
     address: str = setting(HOST, "Where SSH reaches it, or an alias of ~/.ssh/config; its name by default.", "")
@@ -111,11 +118,13 @@ class PoolSpec(Inherited):
     cpus: int | None = setting(Integer(1, 1024), "Virtual processors of each machine.", None)
     memory: int | None = setting(Size(128 * MIB), "Memory of each machine, as in 4GiB.", None)
     disk: int | None = setting(Size(GIB // 2), "Size of each machine's disk, as in 30GiB.", None)
+    disks: tuple[Disk, ...] = setting(ListOf(Section(Disk)), "Further blank disks, which end with the machine.", ())
     image: str = setting(Text(), "What machines boot; see the backend's page.", "")
     image_checksum: str = setting(
         Text(r"sha256:[0-9a-fA-F]{64}|sha512:[0-9a-fA-F]{128}", "sha256:HEX or sha512:HEX"), "For an image URL.", ""
     )
     labels: Mapping[str, str] = setting(MapOf(LabelValue(), LABEL_KEY), "Labels of its Nodes.", {})
+    annotations: Mapping[str, str] = setting(MapOf(AnyText(), LABEL_KEY), "Annotations of its Nodes.", {})
     taints: tuple[Taint, ...] | None = setting(
         ListOf(TaintKind()), "Taints of its Nodes; [] lets pods run on control planes.", None
     )
@@ -148,7 +157,10 @@ class PoolSpec(Inherited):
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSpec(Inherited):
-    """`backend_settings` holds the keys that were written for each backend at the cluster's level."""
+    """`backend_settings` holds the keys that were written for each backend at the cluster's level.
+
+    names_service_cidr: the user wrote that range. If not, a cluster that exists keeps the one that it has.
+    """
 
     name: str = setting(DNS_LABEL, "The cluster's name.")
     pools: tuple[PoolSpec, ...] = setting(ListOf(Section(PoolSpec)), "A list of pools of machines.")
@@ -171,6 +183,7 @@ class ClusterSpec(Inherited):
     drain: Drain = setting(Section(Drain), "How nodes are drained.", Drain())
     health: Health = setting(Section(Health), "When a machine is unhealthy.", Health())
     backend_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    names_service_cidr: bool = field(default=True, compare=False)
 
     @property
     def has_nodes(self) -> bool:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from .._errors import InvalidInput
+from .containerd import FIRST_WITHOUT_VERSION_1
 from .declaration import Declaration
+from .ranges import as_built
 from .rules import MAX_KUBELET_LAG
 from .spec import Bootstrap, ClusterSpec, PoolSpec
 from .world import World
@@ -15,7 +17,7 @@ _NEW_CLUSTER = "Put it back, or tear the cluster down."
 
 
 def check_unchangeable(declared: Declaration, world: World, forget: Collection[str] = ()) -> None:
-    cluster = declared.cluster
+    cluster = as_built(declared.cluster, world.facts)
     pools = {pool.name: pool for pool in cluster.pools}
     for found in world.machines.values():
         marks = found.machine.marks
@@ -89,6 +91,9 @@ def check_versions(cluster: ClusterSpec, world: World) -> None:
         field, version = f"{pool_of_node.path}.kubernetes_version", pool_of_node.kubernetes_version
         if version < node.version:
             raise InvalidInput(field, f"{version} is a downgrade from {node.version} on {node.name}.")
+        if node.version < FIRST_WITHOUT_VERSION_1 <= version and node.containerd and node.containerd.major == 1:
+            problem = f"{version} does not run on containerd {node.containerd}, which {node.name} has."
+            raise InvalidInput(field, problem, hint="Install containerd 2 there first.")
         if target != current and target.minor - node.version.minor > MAX_KUBELET_LAG:
             hint = f"Upgrade pool {node.pool} to the cluster's {current} first."
             raise InvalidInput(

@@ -31,7 +31,7 @@ def _phase(phase: Phase) -> _Need:
 _NODES: _Need = (lambda pool: pool.makes_nodes, "nodes, and bootstrap: none makes none")
 _KUBEADM: _Need = (lambda pool: pool.bootstrap in (Bootstrap.SSH, Bootstrap.CLOUD_INIT), "bootstrap: ssh or cloud_init")
 _NEEDS: Mapping[str, _Need] = {
-    **dict.fromkeys(("labels", "taints", "kubeconfig", "api_endpoint", "kube_vip", "drain"), _NODES),
+    **dict.fromkeys(("labels", "annotations", "taints", "kubeconfig", "api_endpoint", "kube_vip", "drain"), _NODES),
     **dict.fromkeys(("kubeadm", "packages"), _KUBEADM),
     **dict.fromkeys(("proxy", "trusted_cas"), _phase(Phase.TRUST)),
     "selinux": _phase(Phase.HOST),
@@ -55,7 +55,7 @@ def check_unused(cluster: ClusterSpec, written: Mapping[str, Collection[str]]) -
 def _cluster_needs(cluster: ClusterSpec, written: Collection[str]) -> dict[str, _Need]:
     needs = {key: _NEEDS[key] for key in _NEEDS if key in written}
     needs |= {f"hooks.{phase}": _hook(phase, cluster) for phase in cluster.hooks}
-    for key in ("manifests", "dns_domain", "policies", "kube_proxy"):
+    for key in ("manifests", "dns_domain", "policies", "kube_proxy", "tunnel"):
         if getattr(cluster.network, key) != getattr(Network(), key):
             needs[f"network.{key}"] = _NODES
     return needs | ({"cloud_provider": _KUBEADM} if cluster.cloud_provider != "none" else {})

@@ -19,7 +19,7 @@ MIB = 1024**2
 GIB = 1024**3
 
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
-_LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _HOST = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}"
 
 DNS_LABEL = Text(
@@ -30,11 +30,11 @@ HOST = Text(rf"{_HOST}|[0-9A-Fa-f:]{{2,39}}", "a host name or an IP address")
 USER_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._@\\-]{0,127}"
 USER = Text(USER_PATTERN, "a user name")
 URL = Text(r"https?://[^\s\"'\\@]+", "an http or https URL without a user name or password")
-LABEL_KEY = Text(rf"(?:{_LABEL}(?:\.{_LABEL}){{0,20}}/)?{_LABEL_VALUE}", "a Kubernetes label key, such as a.example/b")
+LABEL_KEY = Text(rf"(?:{_LABEL}(?:\.{_LABEL}){{0,20}}/)?{LABEL_VALUE}", "a Kubernetes label key, such as a.example/b")
 
 
 class LabelValue(Kind):
-    _text = Text(f"(?:{_LABEL_VALUE})?", "a Kubernetes label value: at most 63 letters, digits, '-', '_' and '.'")
+    _text = Text(f"(?:{LABEL_VALUE})?", "a Kubernetes label value: at most 63 letters, digits, '-', '_' and '.'")
 
     def parse(self, value: Any, path: str) -> str:
         if isinstance(value, bool):
@@ -43,6 +43,16 @@ class LabelValue(Kind):
 
     def schema(self) -> dict[str, Any]:
         return {**self._text.schema(), "type": ["string", "integer", "boolean", "null"]}
+
+
+class AnyText(Kind):
+    """What YAML has read as a number, a boolean or nothing is text again."""
+
+    def parse(self, value: Any, path: str) -> str:
+        return "" if value is None else Text().parse(str(value).lower() if isinstance(value, bool) else value, path)
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": ["string", "integer", "boolean", "null"]}
 
 
 class FlagValue(Kind):
@@ -105,6 +115,16 @@ class LocalPath(Kind):
         return {"type": "string"}
 
 
+class PathOrUrl(LocalPath):
+    def parse(self, value: Any, path: str) -> str:
+        text = Text().parse(value, path).strip()
+        return URL.parse(text, path) if is_url(text) else super().parse(text, path)
+
+
+def is_url(text: str) -> bool:
+    return text.startswith(("http://", "https://"))
+
+
 class Kubeconfig(Kind):
     """A path, YAML text or a mapping."""
 
@@ -116,9 +136,12 @@ class Kubeconfig(Kind):
 
 
 def without_files(section: Any) -> dict[str, Any]:
-    """A section's settings, but for those that differ from one controller to the next."""
-    kinds = {name: facts["kind"] for name, facts in Section(type(section)).settings.items()}
-    return {name: getattr(section, name) for name in kinds if not isinstance(kinds[name], LocalPath | Kubeconfig)}
+    """The settings that were written, but for those that differ from one controller to the next."""
+    return {
+        name: getattr(section, name)
+        for name, facts in Section(type(section)).settings.items()
+        if getattr(section, name) != facts["default"] and not isinstance(facts["kind"], LocalPath | Kubeconfig)
+    }
 
 
 @dataclass(frozen=True)

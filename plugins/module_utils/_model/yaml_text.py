@@ -17,7 +17,7 @@ MAX_EXPANDED_TEXT = 64 << 20
 
 _TAG = "tag:yaml.org,2002:"
 # Their keys and values are texts, so one that YAML reads as something else has lost what was typed.
-TEXT_MAPPINGS = ("labels", "kubelet_args", "tags", "api_service_annotations")
+TEXT_MAPPINGS = ("labels", "annotations", "variables", "kubelet_args", "tags", "api_service_annotations")
 
 
 class Plain(yaml.CSafeLoader):

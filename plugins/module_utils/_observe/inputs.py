@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from .._backends.registry import Registry
 from .._errors import InvalidInput
+from .._host.packages import read_key
 from .._host.setup_scripts import load_item
 from .._host.staging import packages_folder
 from .._host.trust import load_certificates
@@ -39,6 +40,7 @@ def load(cluster: ClusterSpec, credentials: Credentials) -> Declaration:
     for pool in cluster.pools:
         if pool.makes_nodes and pool.packages.directory and pool.kubernetes_version:
             packages_folder(pool.packages, pool.kubernetes_version)
+        read_key(pool.packages)
     if credentials.ssh_known_hosts_file:
         cluster = _with_known_hosts(cluster, credentials.ssh_known_hosts_file)
     items = {pool.name: load_item(pool) for pool in cluster.pools if pool.bootstrap is Bootstrap.SCRIPTS}

@@ -246,8 +246,9 @@ class Fleet:
             return FoundMachine(spec, machine, self.place(spec.pool))
         drift: list[Drift] = []
         if machine.marks and machine.confirmed:
-            has = machine.marks.built
-            drift = [Drift(name, False) for name, wanted in self.built(spec).items() if has.get(name, wanted) != wanted]
+            # A mark that a machine lacks was not known to its release, but for that of disks, which says "none".
+            has, wanted = ({"disks": "", **built} for built in (machine.marks.built, self.built(spec)))
+            drift = [Drift(name, False) for name, value in wanted.items() if has.get(name, value) != value]
             drift += self.backend(spec.pool).drift(spec, machine)
         return FoundMachine(spec, machine, self.places[spec.pool.name], drift)
 

@@ -1,15 +1,16 @@
-"""Waiting for a Node."""
+"""Waiting for a Node, and for its pods to be able to work."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from .._errors import Refused, TimedOut
 from .._kube.client import KubeClient
 from .._kube.nodes import get_node
 from .._model.node import Node
 from .._model.world import FoundMachine
 from .._run.context import RunContext
-from .._waiting import NotYet
+from .._waiting import NotYet, wait_for
 
 
 def await_node(
@@ -25,3 +26,20 @@ def await_node(
 def is_ready(context: RunContext, node: Node) -> bool:
     """Without a pod network of our making, a Node that lacks only that is as ready as we can make it."""
     return node.ready or (node.alive and context.cluster.network.cni == "none")
+
+
+def prove_pod_network(context: RunContext, found: FoundMachine, node: Node, timeout: float) -> None:
+    """Its failure is a refusal, so that no repair replaces a machine for what may be the network's fault."""
+    facts = context.control_planes().facts
+
+    def check() -> str | NotYet:
+        finding = context.pod_network.examine(found, node, facts)
+        return NotYet(finding.problem) if finding.problem else finding.unchecked
+
+    try:
+        progress = context.session.progress
+        why_not = wait_for(check, subject=found.name, what="the pod network", timeout=timeout, progress=progress)
+    except TimedOut as error:
+        raise Refused(str(error), hint="Mend that and run again. To go on without, add ready to skip_phases.") from None
+    if why_not:
+        context.warn(found.name, f"pod traffic and DNS were not checked: {why_not}.")

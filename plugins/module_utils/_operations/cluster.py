@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import json
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from .._folders import write_private
 from .._kube import cluster as kube_cluster
 from .._kube import network_policies, tokens
 from .._kube.journal import delete_journal
@@ -74,6 +77,28 @@ def revoke_tokens(context: RunContext, operation: Operation) -> None:
             session.api.ask("the end of a token", partial(tokens.revoke, name=name, purpose=purpose))
 
 
+def set_token(context: RunContext, operation: Operation) -> None:
+    """The earlier ones go first, so that a run which is cut off leaves none that no file tells of for long."""
+    session, view = context.session, context.control_planes()
+    name, seconds, path = operation.arguments["name"], operation.arguments["seconds"], Path(operation.arguments["path"])
+    session.begin(context.cluster.name, f"{'making' if seconds else 'revoking'} the join token {name}")
+    for old in session.api.ask("the tokens", partial(tokens.list_requested, cluster=context.cluster.name, name=name)):
+        session.api.ask("the end of a token", partial(tokens.revoke, name=tokens.secret_name(old), purpose=name))
+    if not seconds:
+        path.unlink(missing_ok=True)
+        return
+    given, stable_name = context.invitations.on_request(view.facts, name, seconds), view.facts.stable_name
+    words = ["kubeadm", "join", given.endpoint, "--token", given.token, "--discovery-token-ca-cert-hash", given.ca_hash]
+    content = {
+        "token": given.token,
+        "ca_cert_hash": given.ca_hash,
+        "endpoint": given.endpoint,
+        "command": shlex.join(words),
+        "hosts": [f"{address} {stable_name}" for address in view.api_addresses if stable_name],
+    }
+    write_private(path, json.dumps(content, indent=2) + "\n")
+
+
 def remove_kubeconfig(context: RunContext, operation: Operation) -> None:
     uids = {name: found.machine.uid for name, found in context.planned.machines.items()}
     if remove_ours(Path(context.cluster.kubeconfig), context.cluster.name, context.session.api.ca, uids):
@@ -95,6 +120,7 @@ def leave(context: RunContext, operation: Operation) -> None:
 
 HANDLERS = {
     Kind.CONFIGURE_CLUSTER: Handler(act=configure),
+    Kind.SET_TOKEN: Handler(act=set_token),
     Kind.REVOKE_TOKENS: Handler(act=revoke_tokens),
     Kind.REMOVE_KUBECONFIG: Handler(act=remove_kubeconfig),
     Kind.LEAVE_CLUSTER: Handler(act=leave),

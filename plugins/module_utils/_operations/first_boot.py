@@ -12,8 +12,10 @@ import yaml
 from .._host.jobs import program
 from .._host.script import Script
 from .._host.ssh.keys import ensure_key, public_key_of
+from .._model.masking import MASK, masked
 from .._model.merge import merge
-from .._model.spec import MachineSpec, PoolSpec
+from .._model.spec import Bootstrap, MachineSpec, PoolSpec
+from .._model.yaml_text import Plain, read_document
 from .._observe.session import ClusterSession
 
 BOOTSTRAP_SCRIPT = "/run/machinist-bootstrap"
@@ -46,6 +48,21 @@ def user_data(spec: MachineSpec, user: str, keys: Sequence[str], phases: Sequenc
     if keys and spec.pool.cloud_init:
         config["users"] = _users(account, spec.pool.cloud_init.get("users", "default"))
     return "#cloud-config\n" + yaml.safe_dump(config, width=10**6, sort_keys=False)
+
+
+def shown_user_data(session: ClusterSession, pool: PoolSpec) -> str:
+    """What a new machine of this pool would get, with secrets masked. It makes no key and no token."""
+    logins, spec = session.logins, MachineSpec("", pool)
+    if logins.uses_own_key(pool):
+        keys = [public_key_of(logins.own_key) if logins.own_key.exists() else "(a key that we will make)"]
+    else:
+        keys = logins.keys_to_admit(pool)
+    joining = [Script("join", "")] * (pool.bootstrap is Bootstrap.CLOUD_INIT)
+    text = user_data(spec, spec.ssh.user or session.fleet.backend(pool).default_user, keys, joining)
+    if not text.startswith("#cloud-config"):
+        return MASK
+    config = masked(read_document(text, f"{pool.path}.user_data", Plain) or {})
+    return session.progress.mask("#cloud-config\n" + yaml.safe_dump(config, width=10**6, sort_keys=False))
 
 
 def _users(account: Mapping[str, Any], theirs: Any) -> list[Any]:

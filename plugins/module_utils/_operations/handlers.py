@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from . import cluster, etcd, health, joining, journal, machine, node, phases, upgrade
+from . import cluster, etcd, health, joining, journal, machine, node, phases, upgrade, validation
 
 HANDLERS = {
     kind: handler
-    for subject in (cluster, etcd, health, joining, journal, machine, node, phases, upgrade)
+    for subject in (cluster, etcd, health, joining, journal, machine, node, phases, upgrade, validation)
     for kind, handler in subject.HANDLERS.items()
 }

@@ -11,8 +11,9 @@ from .._host.kubeadm import met_a_busy_api, restart_kubelet_script
 from .._host.script import Script
 from .._host.shell import output_of
 from .._kube.nodes import check_provider_id, delete_node
+from .._model.containerd import NEWER_CONTAINERD, is_unlisted
 from .._model.digest import authority_of
-from .._model.node import NodeRecord
+from .._model.node import Node, NodeRecord
 from .._model.phases import Condition, Phase, Reason
 from .._model.ranges import address_clash
 from .._model.unchangeable import too_new
@@ -24,7 +25,7 @@ from .._run.context import RunContext
 from .._run.gates import pass_gate
 from .._run.handler import Handler, Verdict
 from .._waiting import NotYet
-from .awaiting import await_node, is_ready
+from .awaiting import await_node, is_ready, prove_pod_network
 from .bootstrap.methods import method_of
 from .etcd import remove_member
 from .records import new_record, note_applied, note_hosts, with_conditions, write_record
@@ -43,8 +44,12 @@ def prepare(context: RunContext, operation: Operation) -> None:
         host.run(host.scripts.cloud_init())
         if host.probe.cloud_init == "running":
             host.probe = host.look()  # It may have set up further interfaces.
-        if not host.probe.joined and (problem := address_clash(host.name, host.address, context.cluster, view.facts)):
-            raise Refused(problem)
+        addresses = [] if host.probe.joined else [host.address]
+        if addresses and view.api is ApiState.ABSENT:  # Later the ranges cannot change, and the cluster lives with it.
+            addresses += [each.address for each in host.found.machine.addresses if each.type == "InternalIP"]
+        for address in addresses:
+            if problem := address_clash(host.name, address, context.cluster, view.facts):
+                raise Refused(problem)
         host.run(host.scripts.trust(view.facts))
         method_of(host.pool).install(host, view.facts)
 
@@ -191,10 +196,20 @@ def finish(context: RunContext, operation: Operation) -> None:
             ours = method_of(pool).sets_provider_id and "provider-id" not in pool.kubeadm.kubelet_args
             if ours and found.machine.provider_id:
                 check_provider_id(node, found.machine.provider_id)
+            _warn_of_runtime(context, found, node)
+            prove_pod_network(context, found, node, timeout)
         record = with_conditions(record, {Phase.READY: Condition(Reason.SKIP if skipped else Reason.DONE)})
         write_record(context, found, dataclasses.replace(record, complete=True))
     context.report(found.name, "Created", f"Machine {found.name} of pool {pool.name} became a node.")
     session.progress.say(found.name, "is a node")
+
+
+def _warn_of_runtime(context: RunContext, found: FoundMachine, node: Node) -> None:
+    pool = found.spec.pool
+    is_our_choice = context.session.fleet.backend(pool).local and not pool.image
+    if node.containerd and node.version and is_unlisted(node.containerd, node.version) and not is_our_choice:
+        problem = f"containerd {node.containerd} is older than its project lists for Kubernetes {node.version}."
+        context.warn(found.name, f"{problem} {NEWER_CONTAINERD}")
 
 
 def _last_phases(host: Visit) -> NodeRecord:

@@ -6,12 +6,12 @@ import dataclasses
 from functools import partial
 
 from .._errors import Refused, Stale, TimedOut
-from .._kube.cordon import uncordon
+from .._kube.cordon import node_path, uncordon
 from .._kube.drain.model import DrainOptions
 from .._kube.drain.node import drain
 from .._kube.nodes import delete_node, set_activity
 from .._model.journal import MACHINE, Entry, Work
-from .._model.node import Activity, Node
+from .._model.node import INSTANCE_TYPE_LABEL, Activity, Node, label_changes
 from .._observe import fresh
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
@@ -121,9 +121,18 @@ def release(context: RunContext, operation: Operation) -> None:
     if node and node.activity:
         _set_activity(context, name, None)
     if "hinted" not in operation.arguments:
+        if node:
+            _follow_size(context, operation, node)
         context.journal.write({MACHINE + name: None})
         repair = operation.arguments.get("repaired_by")
         context.report(name, "Updated", f"Repaired by {repair}." if repair else f"Machine {name} is back in service.")
+
+
+def _follow_size(context: RunContext, operation: Operation, node: Node) -> None:
+    wanted = label_changes(node, context.cluster, context.pool(operation), context.found(operation).machine)
+    if INSTANCE_TYPE_LABEL in wanted:
+        patch = {"metadata": {"labels": {INSTANCE_TYPE_LABEL: wanted[INSTANCE_TYPE_LABEL]}}}
+        context.session.api.ask("the Node", lambda client: client.patch(node_path(node.name), patch), subject=node.name)
 
 
 def may_be_abandoned(context: RunContext, operation: Operation) -> Verdict:
@@ -149,7 +158,7 @@ def label(context: RunContext, operation: Operation) -> None:
     node = context.node(operation)
     if not (node and node.record):
         raise Stale(f"Node {operation.machine} or its record is gone.")
-    context.session.begin(node.name, "setting labels and taints")
+    context.session.begin(node.name, "setting labels, annotations and taints")
     write_record(context, context.found(operation), node.record)
     context.report(node.name, "Updated", "Labels and taints follow the pool.")
 

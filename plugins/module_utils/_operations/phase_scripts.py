@@ -64,4 +64,4 @@ class PhaseScripts:
 
     def network(self, facts: ClusterFacts) -> Script:
         pod_cidr = facts.pod_cidr or str(self._session.cluster.network.pod_cidr)
-        return self.job(network_script(self._spec.name, pod_cidr))
+        return self.job(network_script(self._spec.name, pod_cidr, tunnel=self._session.cluster.network.tunnel))

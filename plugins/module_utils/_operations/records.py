@@ -53,8 +53,7 @@ def write_record(context: RunContext, found: FoundMachine, record: NodeRecord) -
     note_applied(context, pool)
 
     def write(client: KubeClient) -> None:
-        provider_id, removable = found.machine.provider_id, context.journal.owned(pool.name)
-        write_node(client, found.name, context.cluster.name, pool, record, provider_id=provider_id, removable=removable)
+        write_node(client, found.machine, context.cluster, pool, record, removable=context.journal.owned(pool.name))
 
     context.session.api.ask("the Node", write, subject=found.name)
 

@@ -12,9 +12,10 @@ from .._errors import InvalidInput, MachinistError, Stale
 from .._host.kubeadm_config import NodeInputs
 from .._host.packages import packages_script
 from .._host.probe import Probe, probe
-from .._host.script import Script
+from .._host.script import WARNING, Script
 from .._host.shell import Result, ScriptFailed, Shell
 from .._host.staging import packages_folder, stage_files
+from .._model.node import standard_labels
 from .._model.phases import Condition, Phase, Reason
 from .._model.values import Version
 from .._model.world import FoundMachine
@@ -84,6 +85,9 @@ class Visit:
                 )
             if result.status:
                 raise ScriptFailed(script.name, result)
+        for line in result.output.splitlines():
+            if line.startswith(WARNING):
+                self.context.warn(self.name, line.removeprefix(WARNING))
         self.conditions[script.name] = Condition(digest=script.job.digest if script.job else "")
 
     def install(self, *, kubeadm: Version, kubelet: Version | None) -> None:
@@ -152,10 +156,11 @@ class Visit:
 
     def inputs(self) -> NodeInputs:
         return NodeInputs(
-            cluster=self.session.cluster,
+            cluster=self.context.cluster,
             spec=self.found.spec,
             address=self.address,
             provider_id=self.found.machine.provider_id,
+            labels=standard_labels(self.found.machine, self.context.cluster),
             slow=self.session.fleet.backend(self.pool).slowness() > 1,
             image=self.probe.image,
         )

@@ -7,8 +7,10 @@ from collections.abc import Collection, Sequence
 
 from .._errors import Refused
 from .._model.declaration import Declaration
+from .._model.digest import digest
 from .._model.machine import Power, State
 from .._model.naming import refuse_clash, some
+from .._model.node import standard_labels
 from .._model.ranges import address_clash, overflow
 from .._model.spec import Bootstrap, PoolSpec
 from .._model.unchangeable import check_unchangeable, check_versions
@@ -157,7 +159,9 @@ class _Converge:
         if needs.labels:
             # Not beside the phases, as both write the Node's record.
             chain = self.sequences.chain(Stage.MEND, name, rank=1, contained=True)
-            chain.add(Kind.LABEL, subject, labels=dict(pool.labels), taints=list(map(str, pool.node_taints)))
+            labels = {**standard_labels(self.world.machines[name].machine, self.cluster), **pool.labels}
+            taints, annotations = list(map(str, pool.node_taints)), digest(pool.annotations) * bool(pool.annotations)
+            chain.add(Kind.LABEL, subject, labels=labels, taints=taints, annotations=annotations)
             draft.add(Action.LABEL, name, pool, "in place", chain.take(), needs.labels)
         if needs.hinted and not (needs.version or needs.size):
             chain = self.sequences.chain(Stage.MEND, name, contained=True)

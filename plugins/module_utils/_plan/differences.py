@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._model.declaration import NETWORK_REVISION, Declaration
-from .._model.node import Node, label_changes, owned, taint_id, wanted_taints
+from .._model.declaration import NETWORK_REVISION, Declaration, network_inputs
+from .._model.digest import digest
+from .._model.node import Node, annotation_changes, label_changes, owned, recorded, taint_id, wanted_taints
 from .._model.phases import Phase, Reason
 from .._model.settings import (
     NOT_RECORDED,
     NOT_SET,
     Change,
+    annotation_settings,
     build_key,
     build_settings,
     changes_between,
     cluster_settings,
     phase_settings,
 )
-from .._model.spec import Bootstrap, PoolSpec
+from .._model.spec import Bootstrap, ClusterSpec, PoolSpec
 from .._model.world import FoundMachine, World
 
 BLANK_DISK = Change("disk", "joined", "blank, and its token spent")
@@ -57,8 +59,8 @@ def of_phases(declared: Declaration, world: World, node: Node, pool: PoolSpec, p
     for phase in phases:
         if node.record and phase is Phase.ENDPOINT:
             changes.append(of_addresses(",".join(node.record.endpoints), world))
-        elif phase is Phase.NETWORK:
-            changes.append(Change("the built-in network", "an earlier revision", f"revision {NETWORK_REVISION}"))
+        elif node.record and phase is Phase.NETWORK:
+            changes.append(_of_network(node.record.condition(phase).digest, tunnel=declared.cluster.network.tunnel))
         elif node.record:
             old = world.journal.settings.get(f"{phase}.{node.record.condition(phase).digest}")
             groups = {Phase.TRUST: ["proxy", "trusted_cas"], Phase.RUNTIME: ["registries"], Phase.KUBEADM: ["kubeadm"]}
@@ -66,20 +68,31 @@ def of_phases(declared: Declaration, world: World, node: Node, pool: PoolSpec, p
     return list(dict.fromkeys(changes))
 
 
+def _of_network(applied: str, *, tunnel: bool) -> Change:
+    if applied == digest(network_inputs(tunnel=not tunnel)):
+        return Change("network.tunnel", str(not tunnel).lower(), str(tunnel).lower())
+    return Change("the built-in network", "an earlier revision", f"revision {NETWORK_REVISION}{', tunnel' * tunnel}")
+
+
 def of_addresses(old: str, world: World) -> Change:
     return Change("the API's addresses", old[:200] or NOT_RECORDED, ",".join(world.api_addresses))
 
 
-def of_labels(node: Node, cluster: str, pool: PoolSpec) -> list[Change]:
+def of_labels(node: Node, cluster: ClusterSpec, found: FoundMachine) -> list[Change]:
+    pool = found.spec.pool
     changes = [
         Change(f"labels.{key}", node.labels.get(key, NOT_SET), NOT_SET if value is None else value)
-        for key, value in label_changes(node, cluster, pool).items()
+        for key, value in label_changes(node, cluster, pool, found.machine).items()
     ]
+    if annotations := annotation_changes(node, pool):
+        had = {key: node.annotations[key] for key in annotations if key in node.annotations}
+        wanted = {key: value for key, value in annotations.items() if value is not None}
+        changes += changes_between(annotation_settings(had), annotation_settings(wanted), ["annotations"])
     if (taints := wanted_taints(node, pool)) is not None:
         old, new = ({taint_id(taint): taint.get("value") or "set" for taint in each} for each in (node.taints, taints))
         differing = sorted(key for key in {*old, *new} if old.get(key) != new.get(key))
         changes += [Change(f"taints.{key}", old.get(key, NOT_SET), new.get(key, NOT_SET)) for key in differing]
-    if not changes and node.record and owned(pool) != (list(node.record.labels), list(node.record.taints)):
+    if not changes and node.record and owned(pool) != recorded(node.record):
         return [Change("our labels and taints", "as recorded", "as declared")]
     return changes
 

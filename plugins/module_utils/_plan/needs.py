@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .._model.declaration import Declaration
 from .._model.journal import Work
 from .._model.machine import State
-from .._model.node import Activity, Node
+from .._model.node import INSTANCE_TYPE_LABEL, Activity, Node
 from .._model.phases import Phase
 from .._model.settings import Change
 from .._model.spec import PoolSpec
@@ -68,7 +68,9 @@ def _of_node(needs: Needs, declared: Declaration, world: World, found: FoundMach
             needs.version = differences.of_version(node, needs.pool)
         return
     needs.version = differences.of_version(node, needs.pool)
-    needs.labels = differences.of_labels(node, declared.cluster.name, needs.pool)
+    needs.labels = differences.of_labels(node, declared.cluster, found)
+    if entry and entry.work is Work.UPDATE:  # Its release gives it that label.
+        needs.labels = [change for change in needs.labels if change.key != f"labels.{INSTANCE_TYPE_LABEL}"]
     needs.phases = declared.stale_phases(node, needs.pool, world)
     if entry and (entry.work is Work.UPDATE or (entry.work is Work.EVACUATE and not found.machine.evacuating)):
         needs.unfinished = entry.work

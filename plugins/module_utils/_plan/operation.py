@@ -31,6 +31,7 @@ class Kind(StrEnum):
     LABEL = auto()
     DELETE_NODE = auto()
 
+    VALIDATE = auto()
     PREPARE = auto()
     INIT = auto()
     JOIN = auto()
@@ -45,6 +46,7 @@ class Kind(StrEnum):
     REMOVE_MEMBER = auto()
 
     CONFIGURE_CLUSTER = auto()
+    SET_TOKEN = auto()
     REVOKE_TOKENS = auto()
     REMOVE_KUBECONFIG = auto()
     LEAVE_CLUSTER = auto()

@@ -191,6 +191,9 @@ class Sequences:
     ) -> list[str]:
         """With `first` the old machine goes first, and the new one may come in the chain `then`. Gives it in words."""
         noted = self.has_api and pool.makes_nodes
+        if noted and first and pool.bootstrap is not Bootstrap.SCRIPTS and name in self.world.machines:
+            # Where the successor comes first, its join is the proof.
+            chain.add(Kind.VALIDATE, self.subject(name), target=self.declared.target_of(pool))
         if noted:
             surging: dict[str, Any] = {} if first else {"target": self.declared.target_of(pool), **self.volumes(name)}
             pauses = self._points(Pause.AFTER_JOIN)

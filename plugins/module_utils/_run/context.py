@@ -12,9 +12,11 @@ from collections.abc import Mapping, Sequence
 from .._errors import Stale, Unanswered
 from .._kube.nodes import report
 from .._model.node import Node
+from .._model.ranges import as_built
 from .._model.spec import MachineSpec, PoolSpec
 from .._model.world import FoundMachine, World
 from .._observe import fresh
+from .._observe.pod_network import PodNetwork
 from .._observe.session import ClusterSession
 from .._plan.operation import Lock, Operation
 from .invitations import Invitations
@@ -26,19 +28,21 @@ class RunContext:
 
     boots: for each machine that this run has restarted, the boot ID from before.
     login_keys: those for new machines, by pool. noted: the pools whose settings the journal has.
-    timings: the seconds that each phase took, by machine.
+    timings: the seconds that each phase took, by machine. warnings: the machines that each is about.
     """
 
     def __init__(self, session: ClusterSession, planned: World) -> None:
-        self.session, self.cluster, self.planned = session, session.cluster, planned
+        self.session, self.cluster, self.planned = session, as_built(session.cluster, planned.facts), planned
         self.machines = {**planned.hearsay, **planned.machines}
         self.journal = JournalWriter(session, planned.journal)
         self.invitations = Invitations(session)
+        self.pod_network = PodNetwork(session)
         self.login_keys: dict[str, list[str]] = {}
         self.noted: set[str] = set()
         self.uncordoned: set[str] = set()
         self.boots: dict[str, str] = {}
         self.timings: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self.warnings: dict[str, list[str]] = {}
         self._uids: dict[str, str] = {}
         self._new_nodes: set[str] = set()
         self._view: World | None = planned
@@ -121,6 +125,9 @@ class RunContext:
     def outdate_control_planes(self) -> None:
         with self._viewing:
             self._view = None if self.session.api.is_open else self._view
+
+    def warn(self, name: str, text: str) -> None:
+        self.warnings.setdefault(text, []).append(name)
 
     def report(self, name: str, reason: str, message: str) -> None:
         if self.session.api.is_open:

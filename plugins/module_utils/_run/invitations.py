@@ -12,6 +12,7 @@ from .._host.kubeadm import upload_certificates_script
 from .._host.kubeadm_config import Invitation, NodeInputs
 from .._host.shell import output_of
 from .._kube import tokens
+from .._model.machine import CLUSTER_LABEL
 from .._model.spec import PoolSpec
 from .._model.values import Version
 from .._model.world import ClusterFacts
@@ -58,7 +59,10 @@ class Invitations:
         session.api.ask("the upload of certificates", upload)
         return dataclasses.replace(invitation, certificate_key=key)
 
-    def _issue(self, facts: ClusterFacts, purpose: str, seconds: int) -> Invitation:
+    def on_request(self, facts: ClusterFacts, name: str, seconds: int) -> Invitation:
+        return self._issue(facts, name, seconds, tokens.REQUESTED_LABEL)
+
+    def _issue(self, facts: ClusterFacts, purpose: str, seconds: int, label: str = CLUSTER_LABEL) -> Invitation:
         if not (facts.endpoint and facts.ca):
             raise Refused("That cluster was not made by kubeadm: it has no ConfigMap kube-public/cluster-info.")
         session, token = self._session, tokens.new_token()
@@ -66,7 +70,7 @@ class Invitations:
         session.api.ask(
             "a join token",
             lambda client: tokens.publish(
-                client, token, cluster=session.cluster.name, purpose=purpose, seconds=seconds
+                client, token, cluster=session.cluster.name, purpose=purpose, seconds=seconds, label=label
             ),
         )
         return Invitation(facts.endpoint, token, tokens.ca_hash(facts.ca))

@@ -14,10 +14,13 @@ from ..._kube.selectors import Labels
 
 VMS = "virtualmachines"
 VMIS = "virtualmachineinstances"
+DATA_VOLUMES = "datavolumes"
 SECRETS = "secrets"
 SERVICES = "services"
 FIELD = "kubevirt.kubeconfig"
 CREATE_ATTEMPTS = 3
+
+_GROUPS = {**dict.fromkeys((VMS, VMIS), "/apis/kubevirt.io/v1"), DATA_VOLUMES: "/apis/cdi.kubevirt.io/v1beta1"}
 
 
 class Namespace:
@@ -38,7 +41,7 @@ class Namespace:
             return self._client
 
     def path(self, kind: str, name: str = "") -> str:
-        group = "/apis/kubevirt.io/v1" if kind in (VMS, VMIS) else "/api/v1"
+        group = _GROUPS.get(kind, "/api/v1")
         return f"{group}/namespaces/{self.name}/{kind}" + (f"/{segment(name)}" if name else "")
 
     def get(self, kind: str, name: str) -> Json | None:

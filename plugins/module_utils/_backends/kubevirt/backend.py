@@ -30,6 +30,8 @@ from .survey import Survey
 class KubeVirtBackend(Backend[KubeVirtSettings]):
     name = "kubevirt"
     settings_type = KubeVirtSettings
+    takes_disks = True
+    patience = 2  # A boot begins only when the disk has been imported, often beside several others.
 
     def __init__(self, settings: KubeVirtSettings, context: Context) -> None:
         super().__init__(settings, context)

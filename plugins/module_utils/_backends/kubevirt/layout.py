@@ -52,6 +52,10 @@ def is_masqueraded(guest: Spec) -> bool:
     return any("masquerade" in each for each in dig(guest, "domain", "devices", "interfaces") or ())
 
 
+def is_bridged_to_pod(guest: Spec) -> bool:
+    return bool(pod_network(guest)) and not is_masqueraded(guest)
+
+
 def probes_api(guest: Spec) -> bool:
     return bool(dig(guest, "readinessProbe", "httpGet", "port") == API_PORT)
 

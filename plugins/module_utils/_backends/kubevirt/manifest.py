@@ -23,7 +23,6 @@ DEFAULT_CPUS = 2
 DEFAULT_MEMORY = 4 * GIB
 DEFAULT_DISK = 20 * GIB
 MAX_SECRET_BYTES = 1000 * 1000
-DHCP_EVERYWHERE = {"version": 2, "ethernets": {"all": {"match": {"name": "e*"}, "dhcp4": True}}}
 
 _CLONE = re.compile(rf"(pvc|datasource)://(?:({DNS_LABEL.pattern})/)?({DNS_NAME.pattern})")
 _CONTAINER = re.compile(r"(?:docker://)?([a-z0-9][A-Za-z0-9._:-]*(?:/[A-Za-z0-9._-]+)*(?::[\w.-]+)?(?:@sha256:\w+)?)")
@@ -57,7 +56,7 @@ def virtual_machine(spec: MachineSpec, marks: Marks, suffix: str) -> Json:
 def secret_data(spec: MachineSpec, user_data: str) -> dict[str, str]:
     data = {
         "userdata": user_data.encode(),
-        "networkdata": json.dumps(spec.settings.network_data or DHCP_EVERYWHERE).encode(),
+        "networkdata": json.dumps(spec.settings.network_data or _dhcp_everywhere(spec)).encode(),
     }
     if sum(map(len, data.values())) > MAX_SECRET_BYTES:
         raise InvalidInput(spec.pool.path, f"its user data is over {MAX_SECRET_BYTES} bytes, the limit for a Secret.")
@@ -121,9 +120,16 @@ def _ours(spec: MachineSpec, marks: Marks) -> Json:
     pool = spec.pool
     settings: KubeVirtSettings = spec.settings
     networks, interfaces = _networks(spec)
-    root, data_volumes = _root_disk(pool)
+    volumes, data_volumes = _root_disk(pool)
     devices = {"disks": [{"name": ROOT_VOLUME, "disk": {"bus": "virtio"}}], "interfaces": interfaces}
-    guest: Json = {"domain": {**size(pool), "devices": devices}, "networks": networks, "volumes": root}
+    for disk in pool.disks:
+        devices["disks"].append({"name": disk.name, "serial": disk.name, "disk": {"bus": "virtio"}})
+        if has_container_disk(pool):
+            volumes.append({"name": disk.name, "emptyDisk": {"capacity": _mebibytes(disk.size)}})
+        else:
+            volumes.append({"name": disk.name, "dataVolume": {"name": disk.name}})
+            data_volumes.append(_data_volume(disk.name, {"source": {"blank": {}}}, disk.size, settings))
+    guest: Json = {"domain": {**size(pool), "devices": devices}, "networks": networks, "volumes": volumes}
     if settings.eviction_strategy:
         guest["evictionStrategy"] = settings.eviction_strategy
     if pool.role is Role.CONTROL_PLANE and settings.spread != "none":
@@ -150,9 +156,11 @@ def _root_disk(pool: PoolSpec) -> tuple[list[Json], list[Json]]:
     if not pool.image:
         return [], []
     origin: Json
+    size: int | None = pool.disk or DEFAULT_DISK
     if re.fullmatch(r"https?://[^\s@/]+/\S+", pool.image):
         origin = {"source": {"http": {"url": pool.image}}}
     elif clone := _CLONE.fullmatch(pool.image):
+        size = pool.disk  # Without it CDI takes the source's size, and it would refuse a smaller one.
         source = {"namespace": clone[2] or pool.settings.namespace, "name": clone[3]}
         origin = {"source": {"pvc": source}} if clone[1] == "pvc" else {"sourceRef": {"kind": "DataSource", **source}}
     elif not (container := _CONTAINER.fullmatch(pool.image)):
@@ -165,18 +173,19 @@ def _root_disk(pool: PoolSpec) -> tuple[list[Json], list[Json]]:
         origin = {"source": {"registry": {"url": f"docker://{container[1]}"}}}
     else:
         return [{"name": ROOT_VOLUME, "containerDisk": {"image": container[1]}}], []
-    storage: Json = {"resources": {"requests": {"storage": _mebibytes(pool.disk or DEFAULT_DISK)}}}
-    if not pool.disk and _CLONE.fullmatch(pool.image):
-        storage = {}  # CDI then takes the source's size, and would refuse a smaller one.
-    settings: KubeVirtSettings = pool.settings
-    kind = {
+    template = _data_volume(ROOT_VOLUME, origin, size, pool.settings)
+    return [{"name": ROOT_VOLUME, "dataVolume": {"name": ROOT_VOLUME}}], [template]
+
+
+def _data_volume(name: str, origin: Json, size: int | None, settings: KubeVirtSettings) -> Json:
+    storage = {
+        "resources": size and {"requests": {"storage": _mebibytes(size)}},
         "storageClassName": settings.storage_class,
         "accessModes": settings.access_mode and [settings.access_mode],
         "volumeMode": settings.volume_mode,
     }
-    storage |= {key: value for key, value in kind.items() if value}
-    template = {"metadata": {"name": ROOT_VOLUME}, "spec": {**origin, "storage": storage}}
-    return [{"name": ROOT_VOLUME, "dataVolume": {"name": ROOT_VOLUME}}], [template]
+    given = {key: value for key, value in storage.items() if value}
+    return {"metadata": {"name": name}, "spec": {**origin, "storage": given}}
 
 
 def _networks(spec: MachineSpec) -> tuple[list[Json], list[Json]]:
@@ -194,10 +203,24 @@ def _networks(spec: MachineSpec) -> tuple[list[Json], list[Json]]:
     return networks, interfaces
 
 
+def _dhcp_everywhere(spec: MachineSpec) -> Json:
+    """SSH, the probe and the Service arrive by the pod network, so a router of Multus must not take the replies."""
+    macs = [interface["macAddress"] for interface in _networks(spec)[1] if "macAddress" in interface]
+    # networkd takes the first name in the alphabet that matches. The usual metric is 100.
+    ethernets: Json = {
+        f"a{number:02}": {
+            "match": {"macaddress": mac},
+            "dhcp4": True,
+            "dhcp4-overrides": {"route-metric": 200 + number},
+        }
+        for number, mac in enumerate(macs, 1)
+    }
+    return {"version": 2, "ethernets": {**ethernets, "all": {"match": {"name": "e*"}, "dhcp4": True}}}
+
+
 def _outgrows_default_networking(guest: Json) -> bool:
     """Left alone, cloud-init sets up one interface, once, by its MAC. A bridged pod's MAC changes at each start."""
-    bridged_pod = bool(layout.pod_network(guest)) and not layout.is_masqueraded(guest)
-    return len(guest["networks"]) > 1 or (bridged_pod and layout.is_persistent(guest))
+    return len(guest["networks"]) > 1 or (layout.is_bridged_to_pod(guest) and layout.is_persistent(guest))
 
 
 def _apart(cluster: str, *, required: bool) -> Json:

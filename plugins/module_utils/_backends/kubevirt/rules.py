@@ -125,11 +125,10 @@ def _check_networks(pool: PoolSpec, cluster: ClusterSpec, guest: layout.Spec) ->
             f"is required, as machines of pool {pool.name} have several networks and must pick their own address.",
             hint="Give the range of the first Multus network.",
         )
-    bridged = layout.pod_network(guest) and not layout.is_masqueraded(guest)
     allowed = (
         dig(pool.settings.template, "spec", "template", "metadata", "annotations", _BRIDGE_MAY_MIGRATE) is not None
     )
-    if pool.settings.eviction_strategy == "LiveMigrate" and bridged and not allowed:
+    if pool.settings.eviction_strategy == "LiveMigrate" and layout.is_bridged_to_pod(guest) and not allowed:
         problem = "a guest on a bridged pod network cannot migrate, so a drain of its host would never end."
         raise _wrong(pool, "eviction_strategy", problem, "Use External, or masquerade with a Multus network.")
     if not guest["networks"]:

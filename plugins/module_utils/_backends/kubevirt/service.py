@@ -24,9 +24,10 @@ class ApiService:
         self.name = f"api-{cluster.name}"
 
     def preflight(self, settings: KubeVirtSettings) -> None:
-        service = self._namespace.get(SERVICES, self.name)
-        if service := service or self._namespace.try_out(SERVICES, self._manifest(settings)):
+        if service := self._namespace.get(SERVICES, self.name):
             self._check(service, settings)
+        elif trial := self._namespace.try_out(SERVICES, self._manifest(settings)):
+            self._require_apart(trial)
 
     def ensure(self, settings: KubeVirtSettings, progress: Progress) -> str:
         service = self._namespace.get(SERVICES, self.name) or self._namespace.ensure(SERVICES, self._manifest(settings))
@@ -73,6 +74,11 @@ class ApiService:
         kind = service["spec"]["type"]
         if kind != settings.api_service:
             raise Refused(f"{where} is a {kind}, and an API endpoint cannot change.", hint=f"Set api_service: {kind}.")
+        # Behind a load balancer an overlap does less harm, and a cluster that has one cannot change its ranges.
+        if kind == "ClusterIP":
+            self._require_apart(service)
+
+    def _require_apart(self, service: Json) -> None:
         address = ipaddress.ip_address(service["spec"]["clusterIP"])
         for field in ("service_cidr", "pod_cidr"):
             if address in (inside := getattr(self._cluster.network, field)):

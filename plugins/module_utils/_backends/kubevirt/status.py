@@ -16,6 +16,7 @@ FINAL_PHASES = ("Succeeded", "Failed")
 # The first of these that is false says best why a guest does not run.
 TELLING_CONDITIONS = ("PodScheduled", "DataVolumesReady", "Synchronized", "Ready")
 MAX_REASON = 500
+WAITING_FOR_DISK = ("Provisioning", "DataVolumeError", "ErrorPvcNotFound", "WaitingForVolumeBinding")
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +171,17 @@ def _why_not_running(vm: Json, instance: Instance | None) -> str:
     else:
         parts.append(instance.complaint or f"its instance is {instance.phase or 'new'}")
     return "; ".join(filter(None, parts))
+
+
+def disk_trouble(volume: Json) -> str:
+    """What a DataVolume that is not ready says of itself."""
+    status = volume.get("status") or {}
+    unmet = [each for each in status.get("conditions") or () if each.get("status") != "True" and each.get("message")]
+    if status.get("phase") == "Succeeded" or not unmet:
+        return ""
+    lacks_modes = any(each.get("reason") == "ErrClaimNotValid" for each in unmet)
+    way_out = " (see kubevirt.access_mode and volume_mode)" * lacks_modes
+    return f"its disk {volume['metadata']['name']}: {'; '.join(dict.fromkeys(map(_words, unmet)))}{way_out}"
 
 
 def _complaint(status: Json) -> str:

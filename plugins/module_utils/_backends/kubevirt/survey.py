@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import threading
 import time
@@ -9,12 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
+from ..._errors import MachinistError
 from ..._kube.client import Json
 from ..._model.machine import CLUSTER_LABEL, Machine, State
 from ..._model.values import DNS_LABEL
-from .api import SECRETS, VMIS, VMS, Namespace
+from .api import DATA_VOLUMES, SECRETS, VMIS, VMS, Namespace
 from .layout import MACHINE_LABEL, dig
-from .status import Instance, read_machine, stranger
+from .status import WAITING_FOR_DISK, Instance, disk_trouble, read_machine, stranger
 
 NAMES_PER_SELECTOR = 200
 CROWD_PAUSE_SECONDS = 0.5
@@ -71,7 +73,22 @@ class Survey:
         # A new VM would adopt an ownerless VMI of its name.
         reason = f"a VirtualMachineInstance without a VM has this name in namespace {self._namespace.name}"
         machines += [stranger(name, reason) for name, instance in instances.items() if not instance.owner]
-        return self._with_incomplete(machines)
+        return self._with_incomplete(self._with_disk_trouble(machines))
+
+    def _with_disk_trouble(self, machines: list[Machine]) -> list[Machine]:
+        """A VM's own status does not say why its disk is not coming. We may lack the right to look."""
+        troubles: dict[str, str] = {}
+        if any(machine.details.get("status") in WAITING_FOR_DISK for machine in machines):
+            with contextlib.suppress(MachinistError):
+                for volume in self._namespace.list(DATA_VOLUMES):
+                    if trouble := disk_trouble(volume):
+                        troubles |= {owner["uid"]: trouble for owner in volume["metadata"].get("ownerReferences") or ()}
+        return [
+            replace(machine, reason=f"{said}; {machine.reason}")
+            if machine.reason and (said := troubles.get(machine.details.get("vm_uid", "")))
+            else machine
+            for machine in machines
+        ]
 
     def _with_incomplete(self, machines: list[Machine]) -> list[Machine]:
         """A VM is written before its Secret, and cannot start until that is there."""

@@ -8,13 +8,14 @@ from typing import Any
 from ..._model.machine import CLUSTER_LABEL, POOL_LABEL
 from ..base import NewMachine
 from .settings import MetalSettings
-from .user_data import applied_part
+from .user_data import ignition_of
 
 
 def allocation_request(new: NewMachine) -> dict[str, Any]:
     settings: MetalSettings = new.spec.settings
+    ignition = ignition_of(new.spec.pool, from_outside=settings.connect_to == "external")
     optional = {
-        "user_data": base64.b64encode(applied_part(new.spec.pool, new.user_data).encode()).decode(),
+        "user_data": base64.b64encode(ignition.encode()).decode(),
         "filesystemlayoutid": settings.filesystem_layout,
         "dns_servers": [{"ip": address} for address in settings.dns_servers],
         "ntp_servers": [{"address": address} for address in settings.ntp_servers],

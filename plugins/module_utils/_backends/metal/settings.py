@@ -11,7 +11,7 @@ from ..._model.machine import PREFIX
 from ..._model.rules import refuse_fields
 from ..._model.spec import Bootstrap, PoolSpec
 from ..._model.values import HOST, LABEL_KEY, URL, Duration, IpAddress, LabelValue, LocalPath
-from .user_data import check_user_data
+from .user_data import ignition_of
 
 LOGIN_USER = "metal"
 
@@ -71,4 +71,4 @@ def check_pool(pool: PoolSpec) -> None:
     if pool.ssh.user not in ("", LOGIN_USER) and not pool.user_data:
         problem = f"the images of metal-stack admit only the user {LOGIN_USER}."
         raise refuse("ssh.user", problem, f"Give this pool ssh: {{user: {LOGIN_USER}}}.")
-    check_user_data(pool)
+    ignition_of(pool, from_outside=False)

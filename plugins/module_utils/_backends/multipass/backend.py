@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from ipaddress import IPv4Network
 from typing import Any
 
 from ..._errors import MachinistError, Refused
@@ -31,6 +32,7 @@ class MultipassBackend(Backend[MultipassSettings]):
     settings_type = MultipassSettings
     local = True
     parallel = PARALLEL
+    service_cidr = IPv4Network("172.29.0.0/16")  # On Linux, Multipass takes a part of 10.0.0.0/8 for its machines.
 
     def __init__(self, settings: MultipassSettings, context: Context) -> None:
         super().__init__(settings, context)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +60,8 @@ class Guest:
 class Client:
     def __init__(self, command: str) -> None:
         self._command = command
+        self._holders: set[object] = set()
+        self._freed = -math.inf
 
     def daemon_version(self) -> str:
         version = self._json("version").get("multipassd")
@@ -105,7 +109,7 @@ class Client:
     def read_guest(self, name: str) -> Guest:
         """Only for an instance that was just seen running: `exec` boots a stopped one."""
         arguments = ["exec", name, "--no-map-working-directory", "--", "grep", "-sH", "^", _BOOT_FINISHED, GUEST_FILE]
-        done = self._spawn(arguments, QUERY_SECONDS)
+        done = self._spawn(arguments)
         # Both grep, for a missing file, and Multipass exit with 2, but grep is silent.
         if done.returncode and not done.stdout and (done.stderr.strip() or done.returncode > 2):
             raise _error(arguments, done)
@@ -120,20 +124,20 @@ class Client:
         self._run(["start", name, "--timeout", str(max(timeout, 1))], timeout + _GRACE_SECONDS)
 
     def stop(self, name: str, timeout: int, *, force: bool = False) -> None:
-        self._run(["stop", name, *(["--force"] if force else [])], timeout + _GRACE_SECONDS)
+        self._hold(["stop", name, *(["--force"] if force else [])], timeout)
 
     def recover(self, name: str) -> None:
         self._run(["recover", name])
 
     def destroy(self, name: str, timeout: int) -> None:
-        self._run(["delete", "--purge", name], timeout + _GRACE_SECONDS)
+        self._hold(["delete", "--purge", name], timeout)
 
     def set(self, name: str, key: str, value: str) -> None:
         self._run(["set", f"local.{name}.{key}={value}"])
 
     def mount(self, name: str, source: str, target: str, timeout: int) -> None:
         """The first one installs a snap in the guest, which takes a while."""
-        self._run(["mount", source, f"{name}:{target}"], timeout + _GRACE_SECONDS)
+        self._hold(["mount", source, f"{name}:{target}"], timeout)
 
     def unmount(self, name: str, target: str) -> None:
         self._run(["umount", f"{name}:{target}"])
@@ -152,25 +156,44 @@ class Client:
         except (ValueError, TypeError) as error:
             raise Unreachable(f"multipass {arguments[0]} printed {text[:80]!r}, which is not JSON.") from error
 
-    def _run(self, arguments: Sequence[str], timeout: int = QUERY_SECONDS, stdin: str = "") -> str:
+    def _hold(self, arguments: Sequence[str], timeout: int) -> None:
+        """The daemon answers nobody else meanwhile."""
+        self._holders.add(holder := object())
+        try:
+            self._run(arguments, timeout + _GRACE_SECONDS)
+        finally:
+            self._freed = time.monotonic()
+            self._holders.discard(holder)
+
+    def _run(self, arguments: Sequence[str], timeout: int | None = None, stdin: str = "") -> str:
         done = self._spawn(arguments, timeout, stdin)
         if done.returncode:
             raise _error(arguments, done)
         return done.stdout
 
-    def _spawn(self, arguments: Sequence[str], timeout: int, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    def _spawn(
+        self, arguments: Sequence[str], timeout: int | None = None, stdin: str = ""
+    ) -> subprocess.CompletedProcess[str]:
+        """Without a `timeout` it is a query, whose time does not run while a command of ours holds the daemon."""
+        seconds, given = timeout or QUERY_SECONDS, stdin or None
+        with self._start(arguments) as process:
+            while True:
+                try:
+                    output, errors = process.communicate(given, seconds)
+                    return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+                except subprocess.TimeoutExpired:
+                    given = None
+                    if timeout or not (self._holders or time.monotonic() - self._freed < seconds):
+                        process.kill()
+                        raise Overdue(f"multipass {arguments[0]} did not answer within {seconds} s.") from None
+
+    def _start(self, arguments: Sequence[str]) -> subprocess.Popen[str]:
+        program = Path(self._command).expanduser() if "/" in self._command else self._command
+        pipe = subprocess.PIPE
         try:
-            return subprocess.run(
-                [Path(self._command).expanduser() if "/" in self._command else self._command, *arguments],
-                input=stdin,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=timeout,
-                check=False,
+            return subprocess.Popen(
+                [program, *arguments], stdin=pipe, stdout=pipe, stderr=pipe, encoding="utf-8", errors="replace"
             )
-        except subprocess.TimeoutExpired:
-            raise Overdue(f"multipass {arguments[0]} did not answer within {timeout} s.") from None
         except OSError as error:
             raise MachinistError(
                 f"{self._command} cannot be run: {error.strerror}.",

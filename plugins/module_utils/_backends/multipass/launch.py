@@ -7,7 +7,7 @@ import contextlib
 import time
 from dataclasses import dataclass, replace
 
-from ..._errors import MachinistError, Refused, Unreachable
+from ..._errors import InvalidInput, MachinistError, Refused, Unreachable
 from ..._folders import locked
 from ..._model.spec import MachineSpec
 from ..._progress import Progress
@@ -53,6 +53,9 @@ class Launcher:
             progress=self.progress,
         )
         if not vm.finished:
+            if key := self.survey.range_holding(vm.instance):  # It is no node yet, so that address is Multipass's.
+                problem = f"holds {vm.instance.ipv4[0]}, which Multipass gave to {name}."
+                raise InvalidInput(key, problem, hint="Use a range outside 10.0.0.0/8, and run again.")
             self.controls.set_mounts(vm, new.spec.settings.sources_by_target)
             self._mark(new.spec, vm, record)
 

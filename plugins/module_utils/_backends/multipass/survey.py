@@ -113,6 +113,12 @@ class Survey:
                 continue  # One that was listed has been purged since.
         raise Unreachable("Multipass instances vanished each time they were read.", hint="Try again.")
 
+    def range_holding(self, instance: Instance) -> str:
+        """The key of the cluster's range in which its first address lies, if there is one."""
+        address = _parse_address(instance.ipv4[0]) if instance.ipv4 and self._cluster.has_nodes else None
+        keys = ("pod_cidr", "service_cidr") if address else ()
+        return next((f"network.{key}" for key in keys if address in getattr(self._cluster.network, key)), "")
+
     def _look(self, only: str) -> list[Vm]:
         listed = self._client.instances()
         names = sorted(name for name in listed if self._names.fullmatch(name) and only in ("", name))
@@ -177,9 +183,8 @@ class Survey:
         address = _parse_address(instance.ipv4[0]) if instance.ipv4 else None
         if address is None or str(address) == _DOCKER_BRIDGE:
             return "", "Multipass does not know its address"
-        for key in ("pod_cidr", "service_cidr") if self._cluster.has_nodes else ():
-            if address in getattr(self._cluster.network, key):
-                return "", f"its first address, {address}, lies in network.{key}, which must not overlap Multipass's"
+        if key := self.range_holding(instance):
+            return "", f"its first address, {address}, lies in {key}, which must not overlap Multipass's"
         for other in listed.values():
             if other.name != instance.name and other.ipv4[:1] == (str(address),):
                 return "", f"Multipass gave its address, {address}, to {other.name} too; restart one of them"

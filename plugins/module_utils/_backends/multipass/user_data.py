@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..._errors import InvalidInput
+from ..._model.yaml_text import Plain, read_document
 from .record import GUEST_FILE, Record
 
 _QUOTED_TAGS = ("tag:yaml.org,2002:str", "tag:yaml.org,2002:binary")
@@ -17,16 +18,10 @@ _LOST_CHARACTERS = re.compile(r"[\x7f\x85\u2028\u2029\ufdd0-\ufdef\ufffe\uffff]"
 
 
 def parse_cloud_config(text: str, field: str) -> dict[Any, Any]:
-    import yaml
-
     hint = "Multipass takes no script, MIME archive or template; move commands to runcmd."
     if text.lstrip().partition("\n")[0].strip() != "#cloud-config":
         raise InvalidInput(field, "must begin with the line #cloud-config.", hint=hint)
-    try:
-        config = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError):
-        # The parser's message quotes the text, which may hold a secret.
-        raise InvalidInput(field, "is not valid YAML.") from None
+    config = read_document(text, field, Plain)
     if not isinstance(config, dict | None):
         raise InvalidInput(field, "must be a YAML mapping.", hint=hint)
     return config or {}

@@ -21,10 +21,10 @@ from ..._model.fields import Boolean, Choice, setting
 from ..._model.machine import Address, Drift, Machine, Marks, Power, State
 from ..._model.route import SshRoute
 from ..._model.spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec, Role
-from ..._model.values import GIB, Cidr, Duration, Version, format_size
+from ..._model.values import GIB, Cidr, Duration, Version, format_size, is_url
 from ..base import Backend, Context, NewMachine
 from . import passt, process
-from .disk import BaseImage, base_image, fill_folder, is_url, qemu_img, take_in_links
+from .disk import BaseImage, base_image, fill_folder, qemu_img, take_in_links
 from .store import Record, Store
 from .switch import Switch
 
@@ -49,7 +49,7 @@ class QemuSettings:
 class QemuBackend(Backend[QemuSettings]):
     name = "qemu"
     settings_type = QemuSettings
-    local = True
+    local = takes_disks = True
 
     def __init__(self, settings: QemuSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -145,9 +145,10 @@ class QemuBackend(Backend[QemuSettings]):
                     internet=spec.settings.internet,
                     name_server=passt.NAME_SERVER * spec.settings.internet,
                     kernel_arguments=base.kernel_arguments,
+                    disks=[disk.name for disk in spec.pool.disks],
                 )
                 draft = store.scrap_folder(spec.name)
-                fill_folder(draft, spec.name, record, base, new.user_data)
+                fill_folder(draft, spec.name, record, base, new.user_data, spec.pool.disks)
                 store.write(draft, record)
                 draft.rename(store.root / spec.name)
             elif found.marks is None:

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Interface
 from pathlib import Path
@@ -17,8 +18,9 @@ from ..._image.hypervisor import write_seed
 from ..._image.node_image import ensure_node_image
 from ..._image.programs import require_program, run_program
 from ..._model.digest import digest
+from ..._model.sections import Disk
 from ..._model.spec import PoolSpec
-from ..._model.values import format_size
+from ..._model.values import format_size, is_url
 from ..._progress import Progress
 from .process import mac_addresses
 from .store import Record
@@ -32,10 +34,6 @@ class BaseImage:
     format: str
     size: int
     kernel_arguments: str = ""
-
-
-def is_url(image: str) -> bool:
-    return image.startswith(("http://", "https://"))
 
 
 def base_image(pool: PoolSpec, version: str, architecture: str, progress: Progress) -> BaseImage:
@@ -59,11 +57,15 @@ def base_image(pool: PoolSpec, version: str, architecture: str, progress: Progre
     return BaseImage(files, facts["format"], facts["virtual-size"], kernel_arguments)
 
 
-def fill_folder(folder: Path, name: str, record: Record, base: BaseImage, user_data: str) -> None:
+def fill_folder(
+    folder: Path, name: str, record: Record, base: BaseImage, user_data: str, disks: Sequence[Disk] = ()
+) -> None:
     folder.mkdir(mode=0o700)
     for name_there, source in base.files.items():
         keep(source, folder / name_there)
     qemu_img("create", "-q", "-f", "qcow2", "-b", "base", "-F", base.format, folder / "disk.qcow2", str(record.disk))
+    for disk in disks:
+        qemu_img("create", "-q", "-f", "qcow2", folder / f"disk-{disk.name}.qcow2", str(disk.size))
     meta_data = json.dumps({"instance-id": record.uid, "local-hostname": name})
     write_seed(
         folder / "seed.iso", user_data, meta_data, json.dumps(_network_config(record.address, record.name_server))

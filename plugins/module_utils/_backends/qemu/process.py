@@ -61,6 +61,12 @@ def command_line(
             record.kernel_arguments.removesuffix(" mitigations=off") + RESTART_AFTER_PANIC + kernel_tuning(accelerator)
         )
         boot = ["-kernel", str(folder / "kernel"), "-initrd", str(folder / "initrd"), "-append", arguments]
+    disks = []
+    # In slots after those that QEMU fills itself, so that the machine's own disk stays the first.
+    for slot, name in enumerate(record.disks, 0x10):
+        file = in_option(folder / f"disk-{name}.qcow2")
+        disks += ["-drive", f"file={file},if=none,id=disk{slot},format=qcow2,discard=unmap"]
+        disks += ["-device", f"virtio-blk-pci,drive=disk{slot},serial={name},addr={slot:#x}"]
     return [
         *machine_arguments(record.architecture, accelerator),
         *("-name", folder.name, "-uuid", record.uid, "-smp", str(record.cpus), "-m", str(record.memory // MIB)),
@@ -68,6 +74,7 @@ def command_line(
         *("-chardev", f"file,id=console,path={in_option(folder / 'console.log')}", "-serial", "chardev:console"),
         *("-drive", f"file={in_option(folder / 'disk.qcow2')},if=virtio,format=qcow2,discard=unmap"),
         *("-drive", f"file={in_option(folder / 'seed.iso')},if=virtio,format=raw,readonly=on"),
+        *disks,
         *("-device", "virtio-rng-pci"),
         *("-netdev", network),
         *("-device", f"virtio-net-pci,netdev=in,mac={way_in},romfile="),

@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Record:
     internet: bool
     name_server: str = ""  # The one that its seed names, beside those of DHCP.
     kernel_arguments: str = ""
+    disks: Sequence[str] = ()  # The names of further ones.
     ssh_port: int = 0
     api_port: int = 0
     host_key: str = ""

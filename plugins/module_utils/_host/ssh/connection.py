@@ -41,10 +41,13 @@ class Connection:
         options.key_types = sorted(
             options.key_types, key=lambda name: ("ssh-rsa" if name.startswith("rsa-") else name) not in expected
         )
+        if rule.authorities:
+            options.key_types = [*(f"{name}-cert-v01@openssh.com" for name in options.key_types), *options.key_types]
         try:
             transport.start_client(timeout=2 * DEAD_SECONDS)
-            self.host_key = line_of(transport.get_remote_server_key().asbytes())
-            rule.check(self.host_key)
+            shown = transport.get_remote_server_key()
+            self.host_key = line_of(shown.asbytes())
+            rule.check(self.host_key, shown.public_blob.key_blob if shown.public_blob else b"")
         except paramiko.ssh_exception.IncompatiblePeer as error:
             self.close()
             raise MachinistError(f"{label} has no SSH algorithms in common with us: {error}.") from error

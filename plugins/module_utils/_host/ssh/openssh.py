@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..shell import Login
-from .host_keys import Pinned, rule_for
+from .host_keys import Pinned, lists_pinned_key, rule_for
 from .keys import parse_public_key
 from .target import SshTarget, resolve
 
@@ -99,7 +99,7 @@ def tunnel_user(
 
 
 def _machine_options(login: Login, endpoint: SshTarget, common: list[str]) -> list[str]:
-    rule = rule_for(login, endpoint)
+    rule = None if lists_pinned_key(login, endpoint) else rule_for(login, endpoint)
     words = _pinned(login, rule.key) if isinstance(rule, Pinned) else _known_hosts(endpoint)
     if login.own_key_file:
         words += _options(IdentityFile=_path(login.own_key_file))

@@ -43,10 +43,10 @@ class SshTarget:
     proxy_command: str = ""
     jump: SshTarget | None = None
 
-    def expand(self, text: str) -> str:
+    def expand(self, text: str, **more: str) -> str:
         """Fill in the % tokens of ssh_config."""
         values = {"h": self.host, "n": self.alias, "p": str(self.port), "r": self.user, "u": _local_user(), "%": "%"}
-        values |= {"d": str(Path.home()), "i": str(os.getuid()), "k": self.host_key_alias or self.alias}
+        values |= {"d": str(Path.home()), "i": str(os.getuid()), "k": self.host_key_alias or self.alias, **more}
         return re.sub("%(.)", lambda token: values.get(token[1], token[0]), text)
 
 

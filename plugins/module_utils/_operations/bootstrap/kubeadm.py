@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._host import kubeadm
 from ..._host.kubeadm_config import Invitation
+from ..._host.runtime import pause_image_script
 from ..._host.script import Script
 from ..._host.shell import output_of
 from ..._model.phases import Phase
@@ -49,8 +50,10 @@ class Kubeadm(Method):
             host.run(job(whole_cluster))  # It is made again, as the new files may describe their images anew.
 
     def upgrade_kubelet(self, host: Visit, facts: ClusterFacts) -> None:
-        version = host.pool.kubernetes_version
-        host.install(kubeadm=host.scripts.kubeadm_version(facts), kubelet=version)
+        version, of_cluster = host.pool.kubernetes_version, host.scripts.kubeadm_version(facts)
+        host.install(kubeadm=of_cluster, kubelet=version)
+        if Phase.RUNTIME not in host.pool.skip_phases:
+            host.run(host.scripts.job(pause_image_script(of_cluster), of_cluster))
         host.run(host.scripts.job(kubeadm.restart_kubelet_script(), version))
 
 

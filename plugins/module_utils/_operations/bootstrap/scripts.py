@@ -41,4 +41,4 @@ def _script(
     host: Visit, kind: Literal["startup", "upgrade", "shutdown"], version: Version | None = None, **given: str
 ) -> Script:
     item = load_item(host.pool, version) if version else host.session.declared.setup_items[host.pool.name]
-    return setup_script(kind, item, cluster=host.session.cluster, spec=host.found.spec, address=host.address, **given)
+    return setup_script(kind, item, cluster=host.context.cluster, spec=host.found.spec, address=host.address, **given)

@@ -1,0 +1,187 @@
+"""The phase `packages` on the real apt and dnf, in a chroot without a network. The packages hold short scripts."""
+
+import hashlib
+import subprocess
+from dataclasses import replace
+
+import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._host.packages import packages_script
+from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
+from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Packages
+from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
+
+from tests.lab import debian
+from tests.lab.repository import CNI_PLUGINS, apt_files, debian_package, program
+
+OLD, NEW = Version(1, 33, 4), Version(1, 34, 3)
+PROGRAMS = ("kubeadm", "kubelet", "kubectl")
+MIRROR = Packages(repository="file:///srv/core:/stable:/v{minor}", containerd_repository="file:///srv/docker")
+VERSIONS = "kubeadm version; kubelet --version"
+CNI = {f"opt/cni/bin/{name}": "#!/bin/sh\n" for name in CNI_PLUGINS}
+
+# What a host has changed is in its own layer over the cached system.
+ENTER = """
+mount -t overlay -o "lowerdir=$1,upperdir=$2/upper,workdir=$2/work" lab "$2/root" && mount -t proc lab "$2/root/proc" &&
+mount --rbind /dev "$2/root/dev" && exec chroot "$2/root" env -i PATH=/usr/sbin:/usr/bin HOME=/root bash /script
+"""
+# One key, published once when it was to last a day, and again after its renewal.
+KEYS = """
+gpg() { command gpg -q --batch --armor --passphrase '' "$@"; }
+gpg --faked-system-time 20200101T000000 --quick-generate-key ours rsa2048 sign 1d
+gpg --export ours > /expired.asc
+fingerprint=$(gpg -k --with-colons | grep ^fpr | cut -d: -f10)
+gpg --faked-system-time 20200101T120000 --quick-set-expire "$fingerprint" never
+gpg --export ours > /renewed.asc
+gpg --quick-generate-key stranger rsa2048 sign never
+gpg --export stranger > /stranger.asc
+"""
+RPM = """
+Name: {name}
+Version: {version}
+Release: 150500.1.1
+Summary: -
+License: none
+BuildArch: noarch
+AutoReqProv: no
+%description
+-
+%install
+cp -r /trees/{name}-{version}/. %{{buildroot}}
+%files
+{files}
+"""
+
+
+class Host:
+    def __init__(self, folder):
+        self.lower, self.folder = debian.package_managers(), folder
+        for name in ("upper", "work", "root"):
+            (folder / name).mkdir()
+        for name in ("systemctl", "iptables", "ip", "conntrack"):
+            self.write(f"usr/local/bin/{name}", "#!/bin/sh\n")
+        self.sh(f"{KEYS}rm -f /etc/apt/sources.list /etc/apt/sources.list.d/*")
+
+    def write(self, path, content):
+        (file := self.folder / "upper" / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        file.chmod(0o755)
+
+    def run(self, script):
+        self.write("script", script.text())
+        command = ["unshare", "--mount", "--net", "--pid", "--fork", "sh", "-c", ENTER, "-", self.lower, self.folder]
+        return subprocess.run(command, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=300)
+
+    def sh(self, body):
+        done = self.run(Script("test", body))
+        assert done.returncode == 0, done.stdout
+        return done.stdout.strip()
+
+    def install(self, version, packages=MIRROR, *, kubelet=True):
+        """What it printed if it failed, else nothing."""
+        done = self.run(
+            packages_script(packages, kubeadm=version, kubelet=version if kubelet else None, source=packages.source)
+        )
+        return done.stdout if done.returncode else ""
+
+    def publish_debs(self, folder, packages, key, *, suite=""):
+        for path, content in apt_files([debian_package(self.folder, *each) for each in packages], suite=suite).items():
+            self.write(f"srv/{folder}/{path}", content)
+        signing = "gpg -q --batch --faked-system-time 20200101T180000 -u ours --clearsign < Release > InRelease"
+        place = f"dists/{suite}" if suite else "."
+        self.sh(f"cd /srv/{folder}; cp /{key}.asc {'gpg' if suite else 'Release.key'}; cd {place}; {signing}")
+
+    def publish_rpms(self, folder, packages):
+        for name, version, tree in packages:
+            for path, text in tree.items():
+                self.write(f"trees/{name}-{version}/{path}", text)
+            files = "\n".join(f"/{path}" for path in tree)
+            self.write(f"specs/{name}-{version}.spec", RPM.format(name=name, version=version, files=files))
+        self.sh(
+            f"rpmbuild --quiet -bb -D '_rpmdir /srv/{folder}' -D '__os_install_post %nil' /specs/*; rm /specs/*\n"
+            f"rpmsign -D '_gpg_name ours' --addsign /srv/{folder}/*/*.rpm; createrepo_c -q /srv/{folder}\n"
+            f"cp /renewed.asc /srv/{folder}/repodata/repomd.xml.key"
+        )
+
+
+def kubernetes(*versions):
+    programs = [(name, str(v), {f"usr/bin/{name}": program(name, v)}) for v in versions for name in PROGRAMS]
+    return [*programs, ("kubernetes-cni", "1.7.1", CNI)]
+
+
+def one_program(name, version, path):
+    return name, version, {f"usr/bin/{path}": "#!/bin/sh\n"}
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
+
+
+@pytest.fixture
+def with_containerd(host):
+    host.write("usr/bin/containerd", "#!/bin/sh\n")
+    return host
+
+
+def test_dnf_installs_the_exact_versions_and_no_update_moves_them(host):
+    host.sh("rm /usr/bin/apt-get; echo ID=rocky > /etc/os-release; mkdir -p /etc/dnf/vars /etc/yum.repos.d")
+    host.write("etc/dnf/vars/releasever", "9")
+    host.publish_rpms("core:/stable:/v1.33/rpm", kubernetes(OLD, Version(1, 33, 40)))
+    host.publish_rpms("core:/stable:/v1.34/rpm", [*kubernetes(NEW), one_program("cri-tools", "1.34.0", "crictl")])
+    host.publish_rpms(
+        f"docker/linux/centos/9/{host.sh('uname -m')}/stable", [one_program("containerd.io", "2", "containerd")]
+    )
+    host.sh("cp /renewed.asc /srv/docker/linux/centos/gpg")
+
+    wrong = host.install(OLD, replace(MIRROR, key=str(host.folder / "upper/stranger.asc")))
+    assert "give packages.key" in wrong
+    assert host.install(OLD) == ""
+    assert host.sh(f"{VERSIONS}; command -v containerd") == "v1.33.4\nKubernetes v1.33.4\n/usr/bin/containerd"
+    assert host.sh(f"dnf -qy upgrade &> /dev/null || true; {VERSIONS}") == "v1.33.4\nKubernetes v1.33.4"
+
+    assert host.install(NEW, kubelet=False) == ""
+    assert host.sh(VERSIONS) == "v1.34.3\nKubernetes v1.33.4"
+    assert host.install(NEW) == ""
+    assert host.sh(f"{VERSIONS}; command -v crictl") == "v1.34.3\nKubernetes v1.34.3\n/usr/bin/crictl"
+
+
+def test_an_expired_key_is_named_and_that_of_a_newer_minor_or_the_users_is_taken(with_containerd):
+    host = with_containerd
+    host.publish_debs("core:/stable:/v1.33/deb", kubernetes(OLD, Version(1, 33, 5)), "expired")
+    said = host.install(OLD)
+    assert "apt rejects the repository" in said
+    assert "packages.source: download" in said
+
+    assert host.install(OLD, replace(MIRROR, key=str(host.folder / "upper/renewed.asc"))) == ""
+    for minor, key in ((34, "expired"), (35, "renewed")):
+        host.publish_debs(f"core:/stable:/v1.{minor}/deb", kubernetes(Version(1, minor, 3)), key)
+    assert host.install(NEW) == ""
+    assert host.sh(f"{VERSIONS}; apt-mark showhold").split() == ["v1.34.3", "Kubernetes", "v1.34.3", *sorted(PROGRAMS)]
+
+
+def test_dockers_containerd_on_apt(host):
+    host.publish_debs("core:/stable:/v1.34/deb", kubernetes(NEW), "renewed")
+    dockers = [one_program("containerd.io", "2.2.0", "containerd")]
+    host.publish_debs("docker/linux/debian", dockers, "renewed", suite="trixie")
+    assert host.install(NEW, replace(MIRROR, containerd="docker")) == ""
+    assert host.sh("dpkg-query -W containerd.io").split() == ["containerd.io", "2.2.0-1.1"]
+
+
+def test_a_download_takes_the_place_of_a_package_once_it_has_its_checksum(with_containerd):
+    host = with_containerd
+    host.publish_debs("core:/stable:/v1.33/deb", kubernetes(OLD), "renewed")
+    assert host.install(OLD) == ""
+    folder = f"srv/dl/release/v{NEW}/bin/linux/{host.sh('dpkg --print-architecture')}"
+    download = Packages(source="download", download_url="file:///srv/dl/")
+    assert "Check the version, packages.download_url" in host.install(NEW, download)
+    for name in PROGRAMS:
+        host.write(f"{folder}/{name}", program(name, NEW) + "# changed on the way\n")
+        host.write(f"{folder}/{name}.sha256", hashlib.sha256(program(name, NEW).encode()).hexdigest())
+    assert "does not have the checksum" in host.install(NEW, download)
+    assert host.sh(VERSIONS) == "v1.33.4\nKubernetes v1.33.4"
+
+    for name in PROGRAMS:
+        host.write(f"{folder}/{name}", program(name, NEW))
+    assert host.install(NEW, download) == ""
+    assert host.sh(VERSIONS) == "v1.34.3\nKubernetes v1.34.3"
+    assert host.sh("find /var/lib/machinist/staged /etc/apt/sources.list.d -type f") == ""
