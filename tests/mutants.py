@@ -66,6 +66,8 @@ RULES = [
     ("problems fail the run", "_commands/failures.py", "    if problems:", "    if False:"),
     ("a Node's record names no file", "_observe/world.py", 'for key in ("user", "port", "proxy_jump") if', 'for key in set(record.host) - {"address"} if'),
     ("a reset names its claim", "_host/reset.py", '"$STATE/machine.json" || exit 0', '"$STATE/machine.json" || true', "tests/integration/test_given_back.py"),
+    ("kubeadm's word before a drain", "_operations/validation.py", "    elif result.status:", "    elif False:"),
+    ("the pod network is proved", "_operations/joining.py", "prove_pod_network(context, found, node, timeout)", "pass"),
 ]  # fmt: skip
 
 

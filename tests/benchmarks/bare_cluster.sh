@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The least that gives two Ready Nodes, with both machines at work from the start. qemu_cluster.py fills the folder.
+# The least that gives two Ready Nodes and a Ready DNS, with both machines at work from the start. qemu_cluster.py fills the folder.
 set -euo pipefail
 
 on() { # PORT COMMAND
@@ -26,8 +26,9 @@ wait $worker
 for part in certificate-authority client-certificate client-key; do
   sed -n "s/^ *$part-data: //p" cp/log | base64 -d > "$part"
 done
-ready_nodes() {
+count() { # PATH PATTERN
   curl -sS --noproxy '*' --resolve kubernetes:6443:127.0.0.1 --cacert certificate-authority --cert client-certificate \
-    --key client-key https://kubernetes:6443/api/v1/nodes | grep -o '"KubeletReady"' | wc -l
+    --key client-key "https://kubernetes:6443/api/v1/$1" | grep -o "$2" | wc -l
 }
-until [ "$(ready_nodes)" = 2 ]; do sleep 1; done
+until [ "$(count nodes '"KubeletReady"')" = 2 ]; do sleep 1; done
+until [ "$(count namespaces/kube-system/endpoints/kube-dns '"addresses"')" != 0 ]; do sleep 1; done

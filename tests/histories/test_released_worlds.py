@@ -36,9 +36,10 @@ def old(new_history):
     return load(new_history(0))
 
 
-def test_a_settled_one_only_gets_its_hosts_noted_and_its_network_renewed(old):
+def test_a_settled_one_only_gets_its_hosts_noted_its_network_renewed_and_the_standard_labels(old):
     names = sorted(computer.name for computer in old.world.computers if computer.kubelet)
-    assert sorted(steps(old)) == [*(("configure", name) for name in names), ("record", "")]
+    labelled = [("label", name) for name in names if name in old.world.vms]
+    assert sorted(steps(old)) == [*(("configure", name) for name in names), *labelled, ("record", "")]
     old.provision(confirm="")
     assert sorted(line for line in changes(old) if "/nodes/" not in line) == [f"network on {name}" for name in names]
     assert steps(old) == []

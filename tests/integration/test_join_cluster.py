@@ -282,6 +282,5 @@ def test_a_name_with_dots_is_a_nodes_name_and_a_cloud_controller_gets_to_give_th
     assert "providerID" not in world.node("a.shop.example")["spec"]
     assert world.events("a.shop.example") == ["Created"]
     assert succeed("cluster_plan", cluster=declaration)["steps"] == []
-    with Kubelet(world.client):
-        succeed("machine_delete", cluster=declaration, confirm=world.name)
+    succeed("machine_delete", cluster=declaration, confirm=world.name)
     assert world.node("a.shop.example") is None

@@ -84,7 +84,7 @@ def test_the_users_network_and_kubeadm_settings_arrive(own):
     assert {"name": "cloud-provider", "value": "external"} in init["nodeRegistration"]["kubeletExtraArgs"]
     assert cluster["controlPlaneEndpoint"] == f"api.{own.world.name}.machinist.internal:6443"
     assert json.loads(own.host.read("/etc/kubernetes/patches/etcd+merge.yaml")) == {"metadata": {"labels": {"a": "b"}}}
-    assert own.world.node("cp")["spec"]["providerID"] == f"ssh://{own.host.name}"
+    assert "providerID" not in own.world.node("cp")["spec"]
     assert succeed("cluster_plan", cluster=own.cluster)["steps"] == []
 
 

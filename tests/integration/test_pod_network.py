@@ -52,7 +52,7 @@ def sh(namespace, script):
 class Node:
     """With one pod. `address` is on lo, as in a routed fabric, unless the node is plugged into the router's bridge."""
 
-    def __init__(self, lab, number, *, on_lo):
+    def __init__(self, lab, number, *, on_lo, tunnel=False):
         self.name, self.lab = f"{lab.name}-{number}", lab
         self.pod, self.pod_address = f"{self.name}-pod", f"10.244.{number}.2"
         self.address = f"10.8.0.{number}" if on_lo else f"10.9.0.{number + 1}"
@@ -78,10 +78,10 @@ class Node:
         status = {"addresses": [{"type": "InternalIP", "address": self.address}]}
         spec = {"podCIDR": f"10.244.{number}.0/24"}
         lab.api.client.create("/api/v1/nodes", {"metadata": {"name": self.name}, "spec": spec, "status": status})
-        self._start(lab.folder / self.name)
+        self._start(lab.folder / self.name, tunnel)
 
-    def _start(self, folder):
-        files = network.network_script(self.name, "10.244.0.0/16").files
+    def _start(self, folder, tunnel):
+        files = network.network_script(self.name, "10.244.0.0/16", tunnel=tunnel).files
         folder.mkdir()
         (folder / "agent").write_text(files["/usr/local/sbin/machinist-network"])
         (folder / "machinist-network").write_text(files["/etc/machinist-network"])
@@ -179,3 +179,10 @@ def test_a_node_that_leaves_is_forgotten_and_keeps_nothing(nodes):
     without_files = "rm() { :; }; rmdir() { :; }; systemctl() { :; }"
     sh(leaves.name, Script("undo", f"{without_files}\n{UNDO_NETWORK}undo_network", {"STATE": "/nonexistent"}).text())
     assert "machinist" not in sh(leaves.name, "ip link; ip route; iptables-save").lower()
+
+
+def test_neighbours_use_the_tunnel_when_told_to(nodes):
+    lab = nodes[0].lab
+    pair = [Node(lab, number, on_lo=False, tunnel=True) for number in (5, 6)]
+    all_meet(pair)
+    assert "dev machinist0" in sh(pair[0].name, "ip route show 10.244.6.0/24")

@@ -12,7 +12,7 @@ import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Refused, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import output_of
-from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import host_keys, keys, network, openssh
+from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import host_keys, keys, network, openssh, target
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import public_key_of
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import HostCredentials
@@ -302,6 +302,17 @@ def test_host_key_checking_of_the_configuration_counts_where_we_are_silent(host,
     assert who(login) == with_openssh(login) == "root@target"
     with pytest.raises(Refused, match="is not in /dev/null"):
         who(configured(host, home, *lines, known_hosts_file="", host_key_checking="strict"))
+
+
+def test_the_systems_configuration_counts_after_the_users(host, home, monkeypatch):
+    monkeypatch.setattr(target, "SYSTEM_CONFIG", home / "ssh_config")
+    (home / "ssh_config.d").mkdir()
+    (home / "ssh_config").write_text(f"Include {home}/ssh_config.d/*.conf\n")
+    (home / "ssh_config.d/site.conf").write_text(f"Host box\n  hostname 127.0.0.1\n  Port {host.port}\n  User pat\n")
+    (home / ".ssh/config").write_text("Host box\nUser ann\n")
+    login = host.login(ssh={"config_file": "", "user": "", "port": None}, route=SshRoute(host="box"))
+    assert who(login) == "ann@target"
+    assert "-F" not in openssh.arguments(login)
 
 
 def test_host_keys_that_a_command_knows(host, home):

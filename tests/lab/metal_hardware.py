@@ -26,6 +26,9 @@ class Clock:
         self._last = max(datetime.now(UTC), self._last + timedelta(milliseconds=1))
         return stamp(self._last)
 
+    def skip(self, seconds):
+        self._last += timedelta(seconds=seconds)
+
 
 class Hardware:
     """What takes time in a rack is a queue of steps here, and `step` takes the next."""
@@ -68,6 +71,11 @@ class Hardware:
             self.last_error, self.crash_loop = entry, True
         if not (name == "Phoned Home" and self.log and self.log[0]["event"] == name):
             self.log = [entry, *self.log[:19]]
+
+    def _last_call(self):
+        """A switch passes calls on once a minute, and they are stamped when they arrive."""
+        self._clock.skip(60)
+        self.event("Phoned Home")
 
     def report_power(self):
         self.reported = {"powerstate": "ON" if self.is_on else "OFF", "last_updated": self._clock.now()}
@@ -114,7 +122,7 @@ class Hardware:
             return
         self.steps.clear()
         if self.is_on:
-            self.steps.extend([lambda: self.event("Phoned Home"), self._turn_off])
+            self.steps.extend([self._last_call, self._turn_off])
         if command == "off":
             self.steps.append(self.report_power)
         else:

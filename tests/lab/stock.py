@@ -15,6 +15,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._image.archives impo
 from ansible_collections.machinist.k8s.plugins.module_utils._image.cache import build_once
 from ansible_collections.machinist.k8s.plugins.module_utils._image.guest_files import KUBELET_DROP_IN, KUBELET_UNIT
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import kernel_tuning
+from ansible_collections.machinist.k8s.plugins.module_utils._model.digest import digest
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab import debian
@@ -45,7 +46,7 @@ FILES = {
     "/etc/machine-id": "",
     "/etc/apt/sources.list": f"deb [trusted=yes] http://{SERVER}/debian ./\n",
     "/etc/cloud/cloud.cfg.d/90-lab.cfg": "datasource_list: [NoCloud]\napt: {preserve_sources_list: true}\n"
-    "manage_etc_hosts: localhost\n",
+    "manage_etc_hosts: localhost\nlocale: false\n",
 }
 
 
@@ -68,7 +69,7 @@ def image():
         subprocess.run(["qemu-img", "convert", "-O", "qcow2", raw, draft / "disk.qcow2"], check=True)
         raw.unlink()
 
-    return build_once(root.with_name("image"), fill, Progress()) / "disk.qcow2"
+    return build_once(root.with_name(f"image-{digest(FILES)}"), fill, Progress()) / "disk.qcow2"
 
 
 def registry_program():
@@ -126,6 +127,6 @@ def push(archive, reference):
         }
         manifest = json.load(tar.extractfile("index.json"))["manifests"][0]
     top = blobs.pop(manifest["digest"])
-    for digest, data in blobs.items():
-        send("PUT", f"{send('POST', f'{base}/blobs/uploads/')}&digest={digest}", data)
+    for checksum, data in blobs.items():
+        send("PUT", f"{send('POST', f'{base}/blobs/uploads/')}&digest={checksum}", data)
     send("PUT", f"{base}/manifests/{tag}", top, manifest["mediaType"])

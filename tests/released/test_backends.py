@@ -73,6 +73,9 @@ def test_a_released_worker_stays(backend, apiserver, tmp_path, monkeypatch):
             return [(step["action"], step["machine"]) for step in plan["steps"]]
 
         # No QEMU process is stored, so that machine is off.
-        assert steps() == [("start", name)] * (backend is on_qemu)
+        # Those two know an instance type, which its Node gets as a label.
+        assert steps() == [("start", name)] * (backend is on_qemu) + [("label", name)] * (
+            backend in (on_qemu, on_metal)
+        )
         cluster["pools"] = [{**cluster["pools"][0], "cloud_init": {"runcmd": ["false"]}}]
         assert steps() == [("replace", name)]

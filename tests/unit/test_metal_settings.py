@@ -28,6 +28,8 @@ def test_the_example_is_valid_and_repairs_by_restart():
     [
         ({"bootstrap": "cloud_init"}, "bootstrap"),
         ({"cpus": 4}, "cpus"),
+        ({"disks": [{"name": "data", "size": "1GiB"}]}, "disks"),
+        ({"cloud_init": {"write_files": [{"path": "/a", "source": {}}]}}, "cloud_init.write_files[0].source"),
         ({"image": ""}, "image"),
         ({"image": "https://images.example/a.qcow2"}, "image"),
         ({"ssh": {"user": "ubuntu"}}, "ssh.user"),
@@ -57,3 +59,10 @@ def test_only_what_was_allocated_makes_for_a_new_machine():
 
     assert built_from() == built_from(networks=["m", "n"], default_external_network="m", hmac_role="admin")
     assert built_from() != built_from(size="larger")
+
+
+def test_kube_vip_is_refused():
+    pools = [{"name": "cp", "role": "control_plane", "image": "ubuntu-26.04"}]
+    cluster = {"name": "shop", "backend": "metal", "kubernetes_version": "1.34.3", "metal": METAL, "pools": pools}
+    with pytest.raises(InvalidInput, match="kube_vip: announces its address by ARP"):
+        REGISTRY.parse({**cluster, "kube_vip": {"address": "192.0.2.1"}})

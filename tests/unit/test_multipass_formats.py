@@ -79,7 +79,10 @@ def test_a_record_is_read_back_only_for_its_own_vm_and_format():
         ({"image_checksum": "sha256:" + "0" * 64}, "image_checksum"),
         ({"user_data": "#!/bin/sh\ntrue"}, "user_data: must begin with"),
         ({"user_data": "#cloud-config\n- a"}, "must be a YAML mapping"),
-        ({"user_data": "#cloud-config\na: [s3cret"}, r"is not valid YAML\.$"),
+        (
+            {"user_data": "#cloud-config\na: [s3cret"},
+            r"is not valid YAML at line 3: did not find expected .{10}\.$",
+        ),
         ({"cloud_init": {"runcmd": ["a\rb"]}}, "cloud_init.runcmd: has a control character"),
         ({"cloud_init": {"write_files": "a"}}, "write_files: must be a list"),
         ({"multipass": {"mounts": [{"source": "a", "target": "//home/ubuntu/"}]}}, "reserved"),

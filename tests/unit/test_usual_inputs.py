@@ -36,7 +36,7 @@ def test_durations_as_kubernetes_prints_them(text, seconds):
     [
         ({CP + "taints": ["a:NoSchedule-"]}, "pools[0].taints[0]", "taints: []"),
         ({CP + "taints": [{"key": "a", "effect": "NoSchedule-"}]}, "pools[0].taints[0]", "taints: []"),
-        ({**HOSTS, WORK + "hosts": ["a.example"]}, "pools[1].hosts[0].name", "the full one in address"),
+        ({**HOSTS, WORK + "hosts": ["a_b.example"]}, "pools[1].hosts[0].name", "the full one in address"),
         ({WORK + "cloud_init": "#!/bin/sh\necho a: b"}, "pools[1].cloud_init", "user_data"),
         ({"kubernetes_version": "1.36.0"}, "kubernetes_version", "needs etcd 3.6"),
         ({WORK + "count": 240}, "pools[1].count", "240 machines on qemu"),

@@ -12,7 +12,7 @@ from typing import Any
 from ..shell import Login
 from .host_keys import Pinned, lists_pinned_key, rule_for
 from .keys import parse_public_key
-from .target import SshTarget, resolve
+from .target import BOTH_DEFAULTS, SshTarget, resolve
 
 TUNNEL_IDLE_SECONDS = 600
 
@@ -107,7 +107,7 @@ def _machine_options(login: Login, endpoint: SshTarget, common: list[str]) -> li
 
 
 def _way_to(login: Login, endpoint: SshTarget, common: list[str]) -> list[str]:
-    words = ["-F", endpoint.config_file or os.devnull, *common]
+    words = [*["-F", endpoint.config_file or os.devnull] * (endpoint.config_file != BOTH_DEFAULTS), *common]
     if login.ssh.private_key_file:
         words += _options(IdentityFile=_path(login.ssh.private_key_file))
     if jump := endpoint.jump:

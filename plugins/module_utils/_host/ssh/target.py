@@ -8,6 +8,7 @@ import re
 import subprocess
 import tempfile
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from ..._errors import InvalidInput
@@ -16,9 +17,15 @@ from ..shell import Login
 
 MAX_JUMPS = 8
 CONFIG_SECONDS = 60
+SYSTEM_CONFIG = Path("/etc/ssh/ssh_config")
+BOTH_DEFAULTS = "(yours and the system's)"  # As a config_file: what ssh reads without -F.
 
 _HOP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<address>[^]]+)\]|(?P<name>[^:]+))(?::(?P<port>\d+))?")
 _BUILT_IN_IDENTITIES = {"~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519", "~/.ssh/id_ed25519_sk"}
+_CONCERNS_US = re.compile(
+    rb"(?im)^[ \t]*(Proxy(Jump|Command)|HostName|User|Port|Identit\w+|CertificateFile"
+    rb"|\w*KnownHosts\w+|\w*HostKey(Alias|Checking))\b"
+)
 _NOBODY = "machinist-no-user"
 
 
@@ -136,21 +143,34 @@ def _config_file(ssh: Ssh) -> str:
     default = Path.home() / ".ssh/config"
     if ssh.config_file and not os.access(ssh.config_file, os.R_OK):
         raise InvalidInput("ssh.config_file", f"{ssh.config_file} cannot be read.")
+    if not ssh.config_file and _system_has_a_say(SYSTEM_CONFIG):
+        return BOTH_DEFAULTS
     return ssh.config_file or (str(default) if os.access(default, os.R_OK) else "")
+
+
+@cache
+def _system_has_a_say(main: Path) -> bool:
+    """Few do, and without any configuration thousands of hosts need no `ssh -G` each."""
+    files = [main, *main.with_name("ssh_config.d").glob("*.conf")]
+    # systemd's own file is about its local sockets.
+    readable = (file for file in files if "systemd-ssh-proxy" not in file.name and os.access(file, os.R_OK))
+    return any(_CONCERNS_US.search(file.read_bytes()) for file in readable)
 
 
 def _names_user(ssh: Ssh, alias: str) -> bool:
     """OpenSSH reports the local user where none is set, so ask with a copy that ends in a default of ours."""
     config_file = _config_file(ssh)
-    if not config_file:
-        return False
-    with tempfile.NamedTemporaryFile() as copy:
-        copy.write(Path(config_file).read_bytes() + f"\nHost *\nUser {_NOBODY}\n".encode())
-        copy.flush()
-        return _ask_openssh(copy.name, alias, None, "")["user"] != [_NOBODY]
+    return bool(config_file) and _ask_openssh(config_file, alias, None, "", f"User {_NOBODY}")["user"] != [_NOBODY]
 
 
-def _ask_openssh(config_file: str, alias: str, port: int | None, user: str) -> dict[str, list[str]]:
+def _ask_openssh(config_file: str, alias: str, port: int | None, user: str, last: str = "") -> dict[str, list[str]]:
+    if config_file == BOTH_DEFAULTS or last:
+        both = f'Include "{Path.home()}/.ssh/config"\nInclude "{SYSTEM_CONFIG}"'.encode()
+        with tempfile.NamedTemporaryFile() as copy:
+            copy.write(both if config_file == BOTH_DEFAULTS else Path(config_file).read_bytes())
+            copy.write(f"\nHost *\n{last}\n".encode())
+            copy.flush()
+            return _ask_openssh(copy.name, alias, port, user)
     command = ["ssh", "-G", "-T", "-F", config_file]
     command += [*(["-p", str(port)] if port else []), *(["-l", user] if user else []), "--", alias]
     try:

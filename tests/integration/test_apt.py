@@ -1,25 +1,28 @@
-"""Only apt's words tell a lock from any other failure, so the real apt-get says them, on folders of the test's."""
+"""The real apt, on folders of the test's: its words for a lock, and the settings of a controller."""
 
 import fcntl
 import os
+import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._host.preparation import PACKAGE_MANAGER
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
+from ansible_collections.machinist.k8s.plugins.module_utils._image import debian_root
 
 pytestmark = pytest.mark.skipif(not shutil.which("apt-get"), reason="needs apt-get")
 
 
-def run(folder, command, **variables):
+def run(folder, command):
     for part in ("var/lib/apt/lists/partial", "var/cache/apt/archives/partial", "var/lib/dpkg", "etc/apt"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     (folder / "var/lib/dpkg/status").touch()
     (folder / "apt.conf").write_text(f'Dir "{folder}";\nAPT::Sandbox::User root;\nAPT::Get::Download-Only true;\n')
     around = 'has() { command -v "$1"; }\nsleep() { echo waits; exit; }\nis_due() { false; }\nmake_due() { :; }\n'
     around += 'settle() { :; }\nfail() { echo "$*"; exit; }\n'
-    script = Script("apt", around + PACKAGE_MANAGER + command, {"PROXY_FILE": str(folder / "none"), **variables})
+    script = Script("apt", around + PACKAGE_MANAGER + command, {"PROXY_FILE": str(folder / "none")})
     environment = {**os.environ, "APT_CONFIG": str(folder / "apt.conf"), "LANGUAGE": "de"}
     return subprocess.check_output(["bash"], input=script.text(), env=environment, text=True)
 
@@ -32,11 +35,14 @@ def test_an_installation_waits_while_another_has_a_lock(tmp_path, lock):
         assert ("waits" in run(tmp_path, "install_packages").split()) == (lock != "another")
 
 
-def test_a_repository_whose_signature_apt_rejects_is_named_as_the_cause(tmp_path):
-    for folder in ("repository/deb", "etc/apt"):
-        (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / "repository/deb/Release").write_text("Origin: unsigned\n")
-    (tmp_path / "etc/apt/sources.list").write_text(f"deb file:{tmp_path}/repository/deb/ /\n")
-    said = run(tmp_path, "install_packages kubeadm", REPOSITORIES=f"file:{tmp_path}/repository")
-    assert "apt rejects the repository: E: " in said.splitlines()[-1]
-    assert "Check the version" in run(tmp_path, "install_packages kubeadm", REPOSITORIES="file:/another")
+def test_the_image_build_gets_the_controllers_proxy_in_a_file_that_does_not_stay(tmp_path, monkeypatch):
+    proxy = 'Acquire::http::Proxy "http://ann:S3cret@127.0.0.1:9";'
+    (tmp_path / "apt.conf").write_text(f'Dir "{tmp_path}";\n{proxy}\n')
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
+    monkeypatch.delenv(debian_root.MIRROR_VARIABLE, raising=False)
+    with debian_root.bootstrap_arguments("trixie", tmp_path / "root") as arguments:
+        _, file, there = shlex.split(arguments[0])
+        assert Path(file).read_text() == f"{proxy}\n"
+    assert "S3cret" not in str(arguments)
+    assert arguments[1] == f'--customize-hook=rm "$1{there}"'
+    assert not Path(file).exists()
