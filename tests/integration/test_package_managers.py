@@ -86,7 +86,7 @@ class Host:
     def publish_debs(self, folder, packages, key, *, suite=""):
         for path, content in apt_files([debian_package(self.folder, *each) for each in packages], suite=suite).items():
             self.write(f"srv/{folder}/{path}", content)
-        signing = "gpg -q --batch --faked-system-time 20200101T180000 -u ours --clearsign < Release > InRelease"
+        signing = "gpg -q --batch -u ours --clearsign < Release > InRelease"
         place = f"dists/{suite}" if suite else "."
         self.sh(f"cd /srv/{folder}; cp /{key}.asc {'gpg' if suite else 'Release.key'}; cd {place}; {signing}")
 
@@ -133,7 +133,7 @@ def test_dnf_installs_the_exact_versions_and_no_update_moves_them(host):
     )
     host.sh("cp /renewed.asc /srv/docker/linux/centos/gpg")
 
-    wrong = host.install(OLD, replace(MIRROR, key=str(host.folder / "upper/stranger.asc")))
+    wrong = host.install(OLD, replace(MIRROR, key=str(host.folder / "upper/stranger.asc")), kubelet=False)
     assert "give packages.key" in wrong
     assert host.install(OLD) == ""
     assert host.sh(f"{VERSIONS}; command -v containerd") == "v1.33.4\nKubernetes v1.33.4\n/usr/bin/containerd"

@@ -282,7 +282,7 @@ version = 3
     [
         ("1.7.28", DEBIAN, 2, "max_concurrent_downloads = 9"),
         ("2.1.4", DEBIAN.replace("\n", "\r\n"), 2, "# mine"),
-        ("1.6.20", DOCKER, 2, '"zfs"'),
+        ("1.6.20", DOCKER, 2, '"io.containerd.snapshotter.v1.zfs"'),
         ("2.1.4", DOCKER, 3, '#root = "/x"'),
         ("2.1.4", VERSION_3, 3, "kata.options]\n  SystemdCgroup = false"),
         ("2.1.4", "", 3, ""),

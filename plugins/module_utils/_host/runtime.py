@@ -125,6 +125,8 @@ else
   format=3
   if [[ $(containerd --version) =~ \ v?1\.[0-9]+\.[0-9] ]]; then format=2; fi
   text="version = $format"$'\n'$text
+  # With a version, disabled_plugins takes no short names.
+  for name in aufs btrfs devmapper zfs; do text=${text//\"$name\"/\"io.containerd.snapshotter.v1.$name\"}; done
 fi
 [ "$format" != 1 ] || fail "$config has the format of version 1. Convert it to version 2 or later, or remove it."
 if [ "$format" = 2 ]; then
