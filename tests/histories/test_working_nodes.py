@@ -12,8 +12,9 @@ def test_a_node_whose_pods_are_cut_off_fails_every_run_until_that_is_mended(shop
     for _ in range(2):
         with pytest.raises(MachinistError, match=r"pods of shop-work-5 and shop-cp-0: .*network\.tunnel: true"):
             shop.provision()
-    with pytest.raises(MachinistError, match="shop-work-0 fails the check pod_network"):
-        shop.call("bootstrap_check")
+    for name in ("shop-work-0", "shop-cp-0"):  # The second runs all of DNS.
+        with pytest.raises(MachinistError, match=f"{name} fails the check pod_network: .*shop-work-0 and shop-cp-0"):
+            shop.call("bootstrap_check", names=[name])
     before = machines(shop)
     shop.remediate()
     assert machines(shop) == before

@@ -93,12 +93,17 @@ def publish_packages(folder, bundle, version):
             (folder / base / path).write_bytes(content)
 
 
+class _Files(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
 @contextlib.contextmanager
 def servers(folder):
     """On the test network: `folder` on port 80, and a registry on 5000."""
     config = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(folder / "registry")}}}
     (folder / "registry.yml").write_text(json.dumps({**config, "http": {"addr": f"{SERVER}:5000"}}))
-    web = ThreadingHTTPServer((SERVER, 80), functools.partial(SimpleHTTPRequestHandler, directory=folder))
+    web = ThreadingHTTPServer((SERVER, 80), functools.partial(_Files, directory=folder))
     threading.Thread(target=web.serve_forever, daemon=True).start()
     with (folder / "registry.log").open("w") as log:
         registry = subprocess.Popen([registry_program(), "serve", folder / "registry.yml"], stdout=log, stderr=log)

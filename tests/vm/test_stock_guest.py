@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import subprocess
 
 import pytest
@@ -23,7 +24,9 @@ NETPLAN = "/etc/netplan/60-nodes.yaml"
 def netplan(name, prefix):
     address = ADDRESSES[name]
     routes = [{"to": "192.168.78.0/23", "via": address.replace(".10", ".2")}] * (prefix == 24)
-    return json.dumps({"network": {"ethernets": {"lan0": {"addresses": [f"{address}/{prefix}"], "routes": routes}}}})
+    # It answers nothing, but without any name server CoreDNS would forward to itself.
+    lan = {"addresses": [f"{address}/{prefix}"], "routes": routes, "nameservers": {"addresses": [stock.SERVER]}}
+    return json.dumps({"network": {"ethernets": {"lan0": lan}}})
 
 
 @pytest.fixture(scope="module")
@@ -100,13 +103,15 @@ def test_pods_meet_after_networkd_has_restarted(story):
 
 
 def test_a_check_names_the_pair_whose_traffic_is_dropped(story):
-    assert {machine["pod_network"] for machine in story.call("bootstrap_check", timeout=300)["machines"]} == {True}
+    assert {machine["pod_network"] for machine in story.call("bootstrap_check", timeout=60)["machines"]} == {True}
     rule = "PREROUTING -i lan0 -s 10.244.0.0/16 -j DROP"
+    leftovers = "ip netns | grep machinist; ls /run/cni-ipam/machinist | grep ^10"
+    before = story.ssh(WORKER, leftovers)
     story.ssh(CONTROL_PLANE, f"iptables -t raw -A {rule}")
     said = story.call("bootstrap_check", names=[WORKER])["msg"]
     story.ssh(CONTROL_PLANE, f"iptables -t raw -D {rule}")
-    assert f"no traffic passes between the pods of {WORKER} and {CONTROL_PLANE}" in said
-    assert story.ssh(WORKER, "ip netns | grep -c machinist; ls /run/cni-ipam/machinist | grep -c ^10") == "0\n1"
+    assert set(re.search(r"no traffic passes between the pods of (\S+) and (\S+):", said).groups()) == set(ADDRESSES)
+    assert story.ssh(WORKER, leftovers) == before is not None
 
 
 def test_pods_meet_across_two_subnets(story):
@@ -117,7 +122,7 @@ def test_pods_meet_across_two_subnets(story):
     for name in ADDRESSES:
         story.ssh(name, f"echo '{netplan(name, 24)}' > {NETPLAN}; netplan apply")
     patiently(lambda: "dev machinist0" in route(story) and pods_meet(story), "the pods to meet by tunnel", timeout=300)
-    assert not story.call("bootstrap_check", timeout=300).get("failed")
+    assert not story.call("bootstrap_check", timeout=60).get("failed")
 
 
 def test_the_worker_stays_while_kubeadm_rejects_the_settings_of_its_successor(story):

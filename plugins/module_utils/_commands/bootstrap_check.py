@@ -176,7 +176,7 @@ def _check(session: ClusterSession, world: World, found: FoundMachine, network: 
         )
     if node and not report.problem:
         try:
-            finding = network.examine(found, node, world.facts)
+            finding = network.examine(found, node, world)
         except Unreachable as error:
             finding = Finding(str(error))
         if finding.unchecked:

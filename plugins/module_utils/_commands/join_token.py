@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from functools import partial
 from pathlib import Path
 
@@ -46,9 +47,9 @@ def join_token(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResul
 
 def _token_in(path: Path) -> str:
     """Empty if there is no file. Any other file is the user's, and is neither written over nor removed."""
+    if not os.access(path.parent, os.W_OK | os.X_OK):
+        raise InvalidInput("path", f"{path.parent} is no folder that you may write to.")
     if not path.exists():
-        if not path.parent.is_dir():
-            raise InvalidInput("path", f"the folder {path.parent} does not exist.")
         return ""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError), path.open("rb") as file:
         content = json.loads(file.read(MAX_FILE_BYTES))

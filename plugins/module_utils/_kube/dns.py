@@ -51,4 +51,5 @@ def _trouble(pod: Json) -> str:
     causes += [each for each in status.get("conditions") or () if each["status"] == "False"]
     cause: Json = next(filter(None, causes), {})
     words = ": ".join(filter(None, (cause.get("reason"), cause.get("message"))))[:500]
-    return f"its pod {pod['metadata']['name']} is not Ready{f' ({words})' * bool(words)}"
+    crash = ". Its log tells why; a node without a name server makes it stop at a loop" * ("CrashLoop" in words)
+    return f"{words or 'not Ready'} (pod {pod['metadata']['name']}){crash}"

@@ -6,8 +6,10 @@ import contextlib
 import math
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .._errors import Denied, Unreachable
 from .._host.network import TUNNEL_LINK, TUNNEL_PORT
 from .._host.pod_probe import Reply, ask_servers
 from .._host.shell import ScriptFailed
@@ -16,7 +18,7 @@ from .._kube.nodes import list_nodes
 from .._model.node import Node
 from .._model.phases import Phase
 from .._model.spec import CONTROL_PLANE_LABEL, Bootstrap
-from .._model.world import ClusterFacts, FoundMachine
+from .._model.world import ClusterFacts, FoundMachine, World
 from .session import ClusterSession
 
 SECONDS_PER_TRY = 2
@@ -37,9 +39,9 @@ class PodNetwork:
         self._session, self._reading = session, threading.Lock()
         self._read: tuple[float, ClusterDns | None] = (-math.inf, None)
 
-    def examine(self, found: FoundMachine, node: Node, facts: ClusterFacts) -> Finding:
+    def examine(self, found: FoundMachine, node: Node, world: World) -> Finding:
         """One try, on a Ready node. It changes nothing that lasts."""
-        session = self._session
+        session, facts = self._session, world.facts
         builtin = session.declared.uses_builtin_network(facts)
         if not builtin and session.cluster.network.cni != "manifests":
             why = "its owner's" if session.cluster.join else "yours, by cni: none"
@@ -55,6 +57,15 @@ class PodNetwork:
             why = self._why_dns_must_wait(node, builtin=builtin)
             return Finding(unchecked=why) if why else Finding(f"the cluster's DNS does not run: {dns.trouble}")
         finding = self._ask(found, node, dns, facts, builtin=builtin)
+        if not finding.problem and set(dns.servers.values()) == {node.name}:
+            # Then another node must ask. Those that are still joining will, each in its own proof.
+            if peer := next(_whole_nodes(world, but=node.name), None):
+                try:
+                    finding = self._ask(*peer, dns, facts, builtin=builtin)
+                except (Unreachable, Denied):
+                    finding = Finding(unchecked=f"it runs all pods of DNS, and {peer[1].name} did not let us in to ask")
+            elif session.cluster.join:
+                finding = Finding(unchecked="it runs all pods of DNS, and we log in to no other node")
         if finding.problem and session.api.ask("the policies", is_guarded):
             return Finding(unchecked="our probe got no answer, and a NetworkPolicy in kube-system may be why")
         return finding
@@ -99,6 +110,15 @@ class PodNetwork:
         if not replies[dns.service].has_address:
             return Finding(f"the cluster's DNS gives no address for {name}: see the log of CoreDNS")
         return Finding()
+
+
+def _whole_nodes(world: World, *, but: str) -> Iterator[tuple[FoundMachine, Node]]:
+    for name, node in world.nodes.items():
+        found = world.machines.get(name)
+        if name != but and found and found.machine.ready and node.ready and node.complete and not node.activity:
+            pool = found.spec.pool
+            if pool.bootstrap is not Bootstrap.CLOUD_INIT and Phase.NETWORK not in pool.skip_phases:
+                yield found, node
 
 
 def _repelling(node: Node) -> list[str]:

@@ -30,10 +30,9 @@ def is_ready(context: RunContext, node: Node) -> bool:
 
 def prove_pod_network(context: RunContext, found: FoundMachine, node: Node, timeout: float) -> None:
     """Its failure is a refusal, so that no repair replaces a machine for what may be the network's fault."""
-    facts = context.control_planes().facts
 
     def check() -> str | NotYet:
-        finding = context.pod_network.examine(found, node, facts)
+        finding = context.pod_network.examine(found, node, context.control_planes())
         return NotYet(finding.problem) if finding.problem else finding.unchecked
 
     try:
