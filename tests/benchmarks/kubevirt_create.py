@@ -41,16 +41,17 @@ class Race:
         self._key_file.touch(mode=0o600)
         self._key_file.write_bytes(key.private_bytes(*form))
 
-    def measure(self, task, count):
+    def measure(self, task, count, player=None):
         """(seconds, requests) of a run in an empty namespace, and of the run after it."""
+        player = player or self._player
         namespace = f"run-{next(self._runs):04}"
         client = self._server.client
         client.create("/api/v1/namespaces", {"metadata": {"name": namespace}})
-        playbook = self._player.tasks(task(namespace, str(self._server.kubeconfig_for(namespace)), count))
+        playbook = player.tasks(task(namespace, str(self._server.kubeconfig_for(namespace)), count))
         results, versions = [], []
         for _ in range(2):
             before = len(self._server.requests_of(namespace))
-            seconds = self._player.seconds(playbook)
+            seconds = player.seconds(playbook)
             results.append((seconds, len(self._server.requests_of(namespace)) - before))
             vms = client.list(f"/apis/kubevirt.io/v1/namespaces/{namespace}/virtualmachines")
             versions.append([vm["metadata"]["resourceVersion"] for vm in vms])

@@ -22,12 +22,12 @@ class Peak(NamedTuple):
 class Player:
     """Runs playbooks from `folder`, with the ansible-playbook of `environment` and none of the user's settings."""
 
-    def __init__(self, folder, environment=sys.prefix):
+    def __init__(self, folder, environment=sys.prefix, collections=CHECKOUT / ".collections"):
         self._folder = Path(folder)
         self._program = Path(environment, "bin/ansible-playbook")
         self._variables = {name: value for name, value in os.environ.items() if not name.startswith("ANSIBLE_")}
         # kubernetes.core caches API discovery in the temporary folder.
-        self._variables |= {"ANSIBLE_COLLECTIONS_PATH": str(CHECKOUT / ".collections"), "TMPDIR": str(folder)}
+        self._variables |= {"ANSIBLE_COLLECTIONS_PATH": str(collections), "TMPDIR": str(folder)}
         self._variables.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def tasks(self, *tasks):

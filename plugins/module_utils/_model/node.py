@@ -63,7 +63,9 @@ class NodeRecord:
         return Condition(Reason(reason), digest)
 
     def encode(self) -> str:
-        return dump_json({"format": RECORD_FORMAT, **fields_of(self)})
+        # The first release takes a key that it does not know for damage.
+        fields = {key: value for key, value in fields_of(self).items() if value or key != "annotations"}
+        return dump_json({"format": RECORD_FORMAT, **fields})
 
     @classmethod
     def decode(cls, text: str, cluster: str) -> NodeRecord:
