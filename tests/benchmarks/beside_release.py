@@ -51,7 +51,10 @@ def main():
         folder = Path(scratch)
         collections = {arguments.revision: export(arguments.revision, folder), OURS: CHECKOUT / ".collections"}
         players = {name: Player(folder, collections=path) for name, path in collections.items()}
-        imports = {arguments.revision: "import urllib3, yaml", OURS: "import urllib3, yaml, kubernetes.client, kubernetes.config"}
+        imports = {
+            arguments.revision: "import urllib3, yaml",
+            OURS: "import urllib3, yaml, kubernetes.client, kubernetes.config",
+        }
         race("Imports", {name: partial(timed, [sys.executable, "-c", line]) for name, line in imports.items()})
         for size in arguments.sizes:
             with ApiServer(folder / str(size), etcd=current_etcd(folder)) as server, Crowd(server, size) as crowd:

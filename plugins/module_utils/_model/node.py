@@ -161,28 +161,34 @@ def standard_labels(machine: Machine, cluster: ClusterSpec) -> dict[str, str]:
         INSTANCE_TYPE_LABEL: machine.instance_type,
     }
     ours = cluster.cloud_provider != "external"
-    return {key: value for key, value in facts.items() if ours and re.fullmatch(LABEL_VALUE, value)}
+    return {key: value for key, value in facts.items() if ours and value and re.fullmatch(LABEL_VALUE, value)}
 
 
 def label_changes(node: Node, cluster: ClusterSpec, pool: PoolSpec, machine: Machine) -> dict[str, str | None]:
     """A merge patch. Labels that others set stay, a zone and a region too, as volumes may be bound to them."""
-    stays = node.labels.keys() - {INSTANCE_TYPE_LABEL, *claimed(node)}
-    wanted = {key: value for key, value in standard_labels(machine, cluster).items() if key not in stays}
+    ours = [*claimed(node), *(key for key in node.labels if key.startswith(REGISTERED_PREFIX))]
+    wanted = {
+        key: value
+        for key, value in standard_labels(machine, cluster).items()
+        if key not in node.labels or key in (INSTANCE_TYPE_LABEL, *ours)
+    }
     wanted |= {**pool.labels, CLUSTER_LABEL: cluster.name, POOL_LABEL: pool.name}
     changes: dict[str, str | None] = {key: value for key, value in wanted.items() if node.labels.get(key) != value}
-    ours = [*claimed(node), *(key for key in node.labels if key.startswith(REGISTERED_PREFIX))]
     return changes | {key: None for key in ours if key not in wanted and key in node.labels}
 
 
 def annotation_changes(node: Node, pool: PoolSpec) -> dict[str, str | None]:
     """A merge patch. Annotations that others set stay."""
-    ours, has = claimed(node), node.annotations
+    has = node.annotations
+    ours = claimed(node) if node.record and node.record.annotations else ()
     changes: dict[str, str | None] = {key: value for key, value in pool.annotations.items() if has.get(key) != value}
     return changes | {key: None for key in has if key not in pool.annotations and _ANNOTATION + key in ours}
 
 
 def wanted_taints(node: Node, pool: PoolSpec) -> list[Mapping[str, str]] | None:
     """All taints that the Node should have, or None if it has them. Taints that others set stay."""
+    if not (node.taints or pool.node_taints):
+        return None
     declared = [taint.manifest() for taint in pool.node_taints]
     ours = {*map(taint_id, declared), *claimed(node)}
     present = {taint_id(taint): taint.get("value", "") for taint in node.taints if taint_id(taint) in ours}

@@ -7,13 +7,15 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from enum import EnumType, StrEnum
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from .._errors import InvalidInput, Refused
 from .fields import check_size
 
 T = TypeVar("T")
+
+_IS_TEXT = partial(type.__instancecheck__, str)
 
 
 class Damaged(Exception):
@@ -48,7 +50,8 @@ def read_fields(target: type[T], fields: Any) -> T:
     known |= {key: kind(known[key]) for key, kind in _enums(target).items() if key in known}  # type: ignore[arg-type]
     unknown = {key: value for key, value in fields.items() if key not in checks}
     try:
-        check_size(unknown, "")
+        if unknown:
+            check_size(unknown, "")
         return target(**known, unknown=unknown)  # type: ignore[call-arg]
     except InvalidInput:
         raise Damaged("it is too large or too deep") from None
@@ -78,7 +81,8 @@ def _enums(target: type[Any]) -> dict[str, type[StrEnum]]:
 
 def _check(hint: Any) -> Callable[[Any], bool]:
     if get_origin(hint) in (Sequence, Mapping):
-        item = _check(get_args(hint)[-1])
+        # Thousands of records are read in a run, and texts need no call each.
+        item = _IS_TEXT if get_args(hint)[-1] is str else _check(get_args(hint)[-1])
         if get_origin(hint) is Sequence:
             return lambda value: isinstance(value, list) and all(map(item, value))
         return lambda value: isinstance(value, dict) and all(map(item, value.values()))
