@@ -121,7 +121,7 @@ def dns_pod(world):
     """It runs on the first Node that is Ready and takes it."""
     for node in below(world, NODES):
         taints = [taint for taint in node["spec"].get("taints") or () if "kubernetes.io/" not in taint["key"]]
-        if node["status"].get("conditions", [{}])[0].get("status") == "True" and not taints:
+        if node.get("status", {}).get("conditions", [{}])[0].get("status") == "True" and not taints:
             status = {"podIP": "10.244.0.2", "conditions": [{"type": "Ready", "status": "True"}]}
             return {"metadata": {"name": "dns"}, "spec": {"nodeName": node["metadata"]["name"]}, "status": status}
     return {"metadata": {"name": "dns"}, "spec": {}, "status": {}}
