@@ -4,9 +4,11 @@ action_groups:
   cluster:
     - bootstrap_check
     - cluster_apply
+    - cluster_info
     - cluster_kubeconfig
     - cluster_lease
     - cluster_plan
+    - cluster_resume
     - join_token
     - machine_create
     - machine_delete
@@ -26,11 +28,15 @@ plugin_routing:
       action_plugin: machinist.k8s.controller
     cluster_apply:
       action_plugin: machinist.k8s.controller
+    cluster_info:
+      action_plugin: machinist.k8s.controller
     cluster_kubeconfig:
       action_plugin: machinist.k8s.controller
     cluster_lease:
       action_plugin: machinist.k8s.controller
     cluster_plan:
+      action_plugin: machinist.k8s.controller
+    cluster_resume:
       action_plugin: machinist.k8s.controller
     join_token:
       action_plugin: machinist.k8s.controller

@@ -1,7 +1,6 @@
 ---
 - name: Check every machine of a cluster
-  hosts: localhost
-  connection: local
+  hosts: "{{ machinist_target | default('localhost') }}"
   gather_facts: false
   roles:
     - machinist.k8s.bootstrap_check

@@ -29,8 +29,20 @@
         machinist_cluster: "{{ __machinist_own }}"
         machinist_check_timeout: "{{ machinist_molecule_timeout }}"
 
-    - name: Put them in the inventory of the steps that follow
+    - name: Find the way to each
+      machinist.k8s.machine_inventory:
+        cluster: "{{ __machinist_own }}"
+        credentials: "{{ machinist_credentials | default({}) }}"
+      register: __machinist_listed
+
+    - name: Tell the steps that follow, and molecule login
       ansible.builtin.template:
-        src: molecule_inventory.yml.j2
-        dest: "{{ __machinist_source }}"
+        src: "{{ item.key }}.yml.j2"
+        dest: "{{ item.value }}"
         mode: "0600"
+      loop:
+        - {key: molecule_inventory, value: "{{ __machinist_source }}"}
+        - {key: molecule_variables, value: "{{ __machinist_variables }}"}
+        - {key: molecule_logins, value: "{{ __machinist_logins }}"}
+      loop_control:
+        label: "{{ item.key }}"

@@ -22,5 +22,6 @@
 
     - name: Take them out of the inventory
       ansible.builtin.file:
-        path: "{{ __machinist_source }}"
+        path: "{{ item }}"
         state: absent
+      loop: ["{{ __machinist_source }}", "{{ __machinist_variables }}", "{{ __machinist_logins }}"]

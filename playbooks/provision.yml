@@ -1,7 +1,6 @@
 ---
 - name: Make the world equal the declaration
-  hosts: localhost
-  connection: local
+  hosts: "{{ machinist_target | default('localhost') }}"
   gather_facts: false
   roles:
     - machinist.k8s.provision

@@ -1,7 +1,6 @@
 ---
 - name: Destroy every machine of a cluster
-  hosts: localhost
-  connection: local
+  hosts: "{{ machinist_target | default('localhost') }}"
   gather_facts: false
   roles:
     - machinist.k8s.teardown

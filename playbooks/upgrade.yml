@@ -1,7 +1,6 @@
 ---
 - name: Bring existing machines up to the declaration
-  hosts: localhost
-  connection: local
+  hosts: "{{ machinist_target | default('localhost') }}"
   gather_facts: false
   roles:
     - machinist.k8s.upgrade

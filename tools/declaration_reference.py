@@ -107,7 +107,6 @@ def tables() -> str:
         "Cluster or pool": inherited,
         "Pool": {k: v for k, v in Section(PoolSpec).settings.items() if k not in inherited},
         "Host": Section(Host).settings,
-        **{f"Settings under `{name}`": section.settings for name, section in backends().items()},
         "Keys of `machinist_credentials`": Section(Credentials).settings,
     }
     shown: set[type[Any]] = {PoolSpec, Host}

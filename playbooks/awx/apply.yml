@@ -1,7 +1,6 @@
 ---
 - name: Carry out the plan that was approved, and no other
   hosts: localhost
-  connection: local
   gather_facts: false
   tasks:
     - name: Read the survey

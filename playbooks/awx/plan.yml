@@ -15,11 +15,16 @@
         credentials: "{{ machinist_credentials | default({}) }}"
         state: "{{ __machinist_state }}"
         forget: "{{ machinist_forget }}"
+        names: "{{ machinist_names | default(omit) }}"
+        pools: "{{ machinist_pools }}"
+        pauses: "{{ machinist_tasks | default({}, true) | list }}"
       register: machinist_plan
 
-    - name: Show the plan
-      ansible.builtin.debug:
-        msg: "{{ machinist_plan.summary }}"
+    - name: Show the plan to the approver
+      ansible.builtin.include_tasks: tasks/approval.yml
+      when:
+        - awx_workflow_job_id is defined and machinist_plan.operations | length > 0
+        - lookup('ansible.builtin.env', 'CONTROLLER_OAUTH_TOKEN') | length > 0
 
     - name: Publish the plan
       ansible.builtin.set_stats:
@@ -32,4 +37,5 @@
             table: "{{ machinist_plan.table }}"
             needs_confirmation: "{{ machinist_plan.needs_confirmation }}"
             problems: "{{ machinist_plan.problems }}"
+            has_work: "{{ machinist_plan.operations | length > 0 }}"
             partial: "{{ machinist_plan.partial }}"

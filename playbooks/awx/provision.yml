@@ -1,7 +1,6 @@
 ---
 - name: Make the world equal the declaration
   hosts: localhost
-  connection: local
   gather_facts: false
   tasks:
     - name: Read the survey

@@ -1,7 +1,6 @@
 ---
 - name: Repair unhealthy machines
   hosts: localhost
-  connection: local
   gather_facts: false
   tasks:
     - name: Read the survey

@@ -1,7 +1,6 @@
 ---
 - name: Destroy every machine of a cluster
   hosts: localhost
-  connection: local
   gather_facts: false
   tasks:
     - name: Read the survey

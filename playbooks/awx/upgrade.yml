@@ -1,7 +1,6 @@
 ---
 - name: Bring existing machines up to the declaration
   hosts: localhost
-  connection: local
   gather_facts: false
   tasks:
     - name: Read the survey

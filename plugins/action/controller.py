@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import signal
+import textwrap
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -30,6 +31,7 @@ from ..module_utils._module import Module
 from ..module_utils._progress import Progress
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
 from ..plugin_utils._limit import refuse_narrowing
+from ..plugin_utils._placing import with_inventory_names
 
 PARENT_POLL_SECONDS = 0.1
 
@@ -48,7 +50,8 @@ class ActionModule(ActionBase):
             _refuse_retyped_keys(self._task.args.get("cluster"))
             inventory = Inventory.of_task(task_vars)
             arguments = resolve_hosts(self._task.args, inventory)
-            if module.sweeps and "names" not in arguments and (limit := task_vars.get("ansible_limit")):
+            sweeps = module.sweeps and "cluster" in arguments and arguments.keys().isdisjoint(("name", "names"))
+            if sweeps and (limit := task_vars.get("ansible_limit")):
                 refuse_narrowing(limit, _plain(arguments), inventory, self._loader)
         except MachinistError as error:
             return {"failed": True, "changed": False, "msg": str(error), "exception": None}
@@ -59,9 +62,12 @@ class ActionModule(ActionBase):
         self._compute_environment_string(environment)
         with _environment(environment), _ending_with_the_playbook():
             Display().vvv(f"Using module file {file.__file__}")
-            return self._run_here(module, arguments)
+            several = len(task_vars.get("ansible_play_hosts_all", ())) > 1
+            result = self._run_here(module, arguments, f"[{task_vars['inventory_hostname']}] " if several else "")
+        return with_inventory_names(result, inventory)
 
-    def _run_here(self, module: Module, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def _run_here(self, module: Module, arguments: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        """`prefix` tells the lines of several clusters apart."""
         self._task.args, given = _plain(arguments), self._task.args
         try:
             validation, params = self.validate_argument_spec(dict(module.options), **module.constraints)
@@ -69,7 +75,11 @@ class ActionModule(ActionBase):
             return {"failed": True, "changed": False, "msg": error.message, "exception": None}
         finally:
             self._task.args = given
-        progress = Progress(None if self._task.no_log else Display().display, validation._no_log_values)
+
+        def write(text: str) -> None:
+            Display().display(textwrap.indent(text, prefix))
+
+        progress = Progress(None if self._task.no_log else write, validation._no_log_values)
         result, warnings = module.answer(
             ModuleCall(params, bool(self._task.check_mode), progress), diff=self._task.diff
         )

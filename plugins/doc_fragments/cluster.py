@@ -6,7 +6,8 @@ class ModuleDocFragment:
 options:
   cluster:
     description:
-      - The declaration, as a mapping or as YAML text. Its keys are listed in docs/declaration.md.
+      - The declaration, as a mapping or as YAML text. The examples of M(machinist.k8s.cluster_apply) show whole ones,
+        and docs/declaration.md lists every key.
       - Relative paths in it start at the folder from which Ansible was run.
     type: raw
     required: true
@@ -33,6 +34,28 @@ options:
       machines would change.
     type: list
     elements: str
+"""
+
+    POOLS = r"""
+options:
+  pools:
+    description: Only the machines of these pools. Empty is all.
+    type: list
+    elements: str
+"""
+
+    PAUSES = r"""
+options:
+  pauses:
+    description:
+      - The points at which you have tasks of your own. The run goes as far as it can and returns C(paused);
+        M(machinist.k8s.cluster_resume) goes on. The roles do all that for C(machinist_tasks).
+      - The results of a task that pauses describe the whole plan that was approved.
+    type: list
+    elements: str
+    choices: [before_drain, after_drain, before_release, after_join, after_remove]
+    default: []
+    version_added: 0.2.0
 """
 
     RUN_ID = r"""

@@ -18,9 +18,13 @@ class ModuleCall:
 
 @dataclass(frozen=True)
 class ModuleResult:
-    """`results` hold plain data only. `diff` is Ansible's: before and after, or prepared."""
+    """`results` hold plain data only. `diff` is Ansible's: before and after, or prepared.
+
+    shown: lines for the person who watches, printed as they are; Ansible would print a result as JSON.
+    """
 
     changed: bool = False
     results: dict[str, Any] = field(default_factory=dict)
     diff: Mapping[str, Any] | None = None
     warnings: Sequence[str] = ()
+    shown: Sequence[str] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 MOST_PROBLEMS = 20
@@ -15,11 +15,15 @@ _Result = TypeVar("_Result")
 
 
 class MachinistError(Exception):
-    """Names the thing and the cause; `hint` is the way out, `details` become results of the failed task."""
+    """Names the thing and the cause; `hint` is the way out, `details` become results of the failed task.
+
+    shown: as a ModuleResult's.
+    """
 
     def __init__(self, message: str, *, hint: str = "", details: Mapping[str, Any] | None = None) -> None:
         super().__init__(f"{message} {hint}".strip())
         self.details = dict(details or {})
+        self.shown: Sequence[str] = ()
 
 
 class InvalidInput(MachinistError):

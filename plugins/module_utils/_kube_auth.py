@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from ansible.module_utils.common.parameters import env_fallback
 
+from ._errors import InvalidInput
 from ._kube.client import KubeClient
 from ._kube.credentials import client_for, find_context
 from ._kube.kubeconfig import KubeContext, default_paths, is_content
@@ -49,6 +51,13 @@ KUBE_AUTH_OPTIONS = {
 CLUSTER_KEYS = {"host": "server", "ca_cert": "certificate-authority", "proxy": "proxy-url", "no_proxy": "no-proxy"}
 IDENTITY_KEYS = {"api_key": "token", "client_cert": "client-certificate", "client_key": "client-key"}
 IMPERSONATION_KEYS = {"impersonate_user": "as", "impersonate_groups": "as-groups"}
+
+
+def refuse_beside_declaration(params: Mapping[str, Any]) -> None:
+    """Two ways to a cluster may lead to two clusters. Variables of the environment are for other tasks."""
+    for name, option in KUBE_AUTH_OPTIONS.items() if params["cluster"] is not None else ():
+        if params[name] not in (None, "") and os.environ.keys().isdisjoint(option["fallback"][1]):
+            raise InvalidInput(name, "does not go with cluster.", hint="Give one of them.")
 
 
 def connect_with_options(params: Mapping[str, Any]) -> KubeClient:

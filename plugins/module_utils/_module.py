@@ -52,11 +52,13 @@ class Module:
         try:
             result = self.command(call)
         except MachinistError as error:
+            progress.show(error.shown)
             return {**_masked(error.details, progress), "failed": True, "msg": progress.mask(str(error))}, []
         except Exception as error:
             if (text := progress.mask(str(error))) == str(error):
                 raise
             raise RuntimeError(f"{type(error).__name__}: {text}").with_traceback(error.__traceback__) from None
+        progress.show(result.shown)
         shown = {"diff": result.diff} if result.diff and diff else {}
         return {"changed": result.changed, **shown, **result.results}, list(map(progress.mask, result.warnings))
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 REMINDER_SECONDS = 30
+NEWS_WIDTH = 120
 
 
 class Progress:
@@ -29,19 +31,20 @@ class Progress:
 
     def show(self, lines: Iterable[str]) -> None:
         """Several lines as they are, such as a table."""
-        if self._write is not None:
-            text = self.mask("\n".join(lines))
+        if self._write is not None and (text := self.mask("\n".join(lines))):
             with self._lock:
                 self._write(text)
 
     @contextmanager
-    def reminding(self, subject: str, message: str) -> Iterator[None]:
-        """Repeat `message` during one long call."""
+    def reminding(self, subject: str, message: str, news: Callable[[], str] = str) -> Iterator[None]:
+        """Repeat `message` during one long call, with the `news` if there are any."""
         finished = threading.Event()
 
         def remind() -> None:
             while not finished.wait(REMINDER_SECONDS):
-                self.say(subject, message)
+                latest = textwrap.shorten(self.mask(news()), NEWS_WIDTH, placeholder=" ...")
+                if not finished.is_set():
+                    self.say(subject, f"{message}: {latest}" if latest else message)
 
         if self._write is not None:
             threading.Thread(target=remind, daemon=True).start()

@@ -20,6 +20,7 @@ options:
     default: 0
 extends_documentation_fragment:
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.pools
   - machinist.k8s.cluster.names
 """
 
@@ -47,10 +48,11 @@ table:
 
 from ..module_utils._commands.bootstrap_check import bootstrap_check
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, NAMES, Options
+from ..module_utils._options import CLUSTER, NAMES, POOLS, Options
 
 OPTIONS: Options = {
     **CLUSTER,
+    **POOLS,
     **NAMES,
     "timeout": {"type": "int", "default": 0},
 }

@@ -12,57 +12,63 @@ description:
   - Plans as M(machinist.k8s.cluster_plan) does, and runs that plan. It may do less than was approved, never more.
   - If the control planes are off, it starts them and then plans the rest, which needs an approval of its own.
   - It writes the declared C(kubeconfig), and fails, after doing what it can, if something is left that it cannot mend.
+  - With O(names) or O(pools) it takes the steps of those machines and what they depend on, such as the control planes'
+    upgrade before a worker's. What is wrong with other machines is then a warning.
 options:
   inventory:
     description: Whether to return RV(inventory).
     type: bool
     default: true
-  pauses:
-    description:
-      - The points at which you have tasks of your own. The run goes as far as it can, and returns RV(paused).
-      - The Lease stays this run's for C(timeouts.tasks). A run without these points leaves such machines alone.
-    type: list
-    elements: str
-    choices: [before_drain, after_drain, before_release, after_join, after_remove]
-    default: []
-  approved:
-    description: To go on after a pause, RV(approved) of the paused task. It stands for O(confirm), and no more runs.
-    type: list
-    elements: str
-  passed:
-    description: The C(id) of each item of RV(paused) whose tasks have run.
-    type: list
-    elements: str
-    default: []
 extends_documentation_fragment:
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.names
+  - machinist.k8s.cluster.pools
+  - machinist.k8s.cluster.pauses
   - machinist.k8s.cluster.run_id
   - machinist.k8s.cluster.confirm
   - machinist.k8s.cluster.forget
 """
 
 EXAMPLES = r"""
-- name: Make the world equal the declaration
+- name: A cluster in virtual machines on this computer
   machinist.k8s.cluster_apply:
-    cluster: "{{ machinist_cluster }}"
+    cluster:
+      name: shop
+      kubernetes_version: "1.34.3"
+      backend: qemu
+      qemu: {internet: true}
+      kubeconfig: shop.kubeconfig
+      pools:
+        - {name: cp, role: control_plane, cpus: 2, memory: 4GiB}
+        - {name: work, count: 3, cpus: 4, memory: 8GiB, labels: {tier: web}}
 
-- name: Stop before a node is drained
+- name: A cluster on hosts that you have
   machinist.k8s.cluster_apply:
-    cluster: "{{ machinist_cluster }}"
-    pauses: [before_drain]
-  register: run
+    cluster:
+      name: rack
+      kubernetes_version: "1.34.3"
+      backend: ssh
+      ssh: {user: ubuntu}
+      pools:
+        - {name: cp, role: control_plane, hosts: [{name: cp-a, address: cp-a.example}]}
+        - {name: work, hosts: [work-a.example, work-b.example], rollout: {max_unavailable: 2}}
 
-- name: Go on, once those nodes have left the load balancer
+- name: Try a change on one machine first
   machinist.k8s.cluster_apply:
     cluster: "{{ machinist_cluster }}"
-    pauses: [before_drain]
-    run_id: "{{ run.run_id }}"
-    approved: "{{ run.approved }}"
-    passed: "{{ run.paused | map(attribute='id') }}"
-  when: run.paused | length > 0
+    names: [shop-work-0]
 """
 
 RETURN = r"""
+paused:
+  description: With O(pauses), those that the run has come to; see M(machinist.k8s.cluster_resume).
+  returned: success
+  type: list
+  elements: dict
+resume:
+  description: What M(machinist.k8s.cluster_resume) needs to go on. Null when the run is over.
+  returned: success
+  type: dict
 operations:
   description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
   returned: success
@@ -112,7 +118,7 @@ name:
   returned: success
   type: str
 run_id:
-  description: For O(run_id), after a pause.
+  description: The run's ID.
   returned: success
   type: str
 inventory:
@@ -132,16 +138,6 @@ timing_table:
   returned: success
   type: list
   elements: str
-paused:
-  description: The C(id), C(point) and C(machine) of each pause that the run has come to. Empty if it is over.
-  returned: success
-  type: list
-  elements: dict
-approved:
-  description: At a pause, the IDs of the operations that were approved.
-  returned: success
-  type: list
-  elements: str
 failures:
   description: The C(machine), C(phase), C(outcome) and C(message) of each operation that failed or could not be tried.
   returned: when one did
@@ -151,18 +147,17 @@ failures:
 
 from ..module_utils._commands.cluster_apply import cluster_apply
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, FORGET, RUN_ID, Options
-from ..module_utils._plan.operation import Pause
+from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
+    **NAMES,
+    **POOLS,
+    **PAUSES,
     **RUN_ID,
     **CONFIRM,
     **FORGET,
     "inventory": {"type": "bool", "default": True},
-    "pauses": {"type": "list", "elements": "str", "choices": list(map(str, Pause)), "default": []},
-    "approved": {"type": "list", "elements": "str"},
-    "passed": {"type": "list", "elements": "str", "default": [], "no_log": False},
 }
 
 MODULE = Module(cluster_apply, OPTIONS, sweeps=True)

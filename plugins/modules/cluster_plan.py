@@ -27,12 +27,20 @@ options:
       O(confirm) gives the approval that they need. Ignored in check mode.
     type: bool
     default: false
+  pauses:
+    description: Those that the run will have, as they are part of its digest. See M(machinist.k8s.cluster_resume).
+    type: list
+    elements: str
+    choices: [before_drain, after_drain, before_release, after_join, after_remove]
+    default: []
   inventory:
     description: Whether O(begin) also returns RV(inventory).
     type: bool
     default: true
 extends_documentation_fragment:
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.names
+  - machinist.k8s.cluster.pools
   - machinist.k8s.cluster.run_id
   - machinist.k8s.cluster.confirm
   - machinist.k8s.cluster.forget
@@ -117,13 +125,16 @@ tasks:
 
 from ..module_utils._commands.cluster_plan import cluster_plan
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, FORGET, RUN_ID, Options
+from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
+    **NAMES,
+    **POOLS,
     **RUN_ID,
     **CONFIRM,
     **FORGET,
+    **PAUSES,
     "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
     "wait": {"type": "bool", "default": False},
     "begin": {"type": "bool", "default": False},

@@ -5,12 +5,13 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: machine_create
-short_description: Make the declared machines exist and be on
+short_description: Make one machine, or those of a declaration, exist and be on
 version_added: 0.1.0
 author: The machinist.k8s contributors
 description:
-  - Creates the machines that pools lack, side by side, and starts those that are off. A given host is claimed.
-  - It never deletes or replaces a machine. It resizes those with C(bootstrap=none) where the backend can, and warns
+  - With O(name) and O(backend), creates that one machine. With O(cluster), creates those that its pools lack, side by
+    side. Either way it starts what is off. A given host is claimed.
+  - It never deletes or replaces a machine. It resizes one that is no node where the backend can, and warns
     of all other differences.
 options:
   wait:
@@ -19,20 +20,36 @@ options:
     type: bool
     default: true
 extends_documentation_fragment:
+  - machinist.k8s.one_machine
+  - machinist.k8s.one_machine.build
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.run_id
 """
 
 EXAMPLES = r"""
-- name: Create every machine
+- name: Create one VM on KubeVirt
   machinist.k8s.machine_create:
-    cluster: "{{ machinist_cluster }}"
+    name: postgres1
+    backend: kubevirt
+    kubevirt: {namespace: databases, kubeconfig: hosting.kubeconfig}
+    image: quay.io/containerdisks/debian:13
+    cpus: 2
+    memory: 4GiB
+    disk: 20GiB
+    ssh: {private_key_file: ~/.ssh/id_ed25519}
+    cloud_init: {packages: [postgresql]}
+  register: made
 
-- name: Start one, and go on at once
+- name: Create several that belong together, and go on at once
   machinist.k8s.machine_create:
-    cluster: "{{ machinist_cluster }}"
-    names: [shop-work-3]
+    cluster:
+      name: lab
+      backend: kubevirt
+      kubevirt: {namespace: databases, kubeconfig: hosting.kubeconfig}
+      bootstrap: none
+      pools:
+        - {name: box, count: 2, image: "quay.io/containerdisks/debian:13"}
     wait: false
 """
 
@@ -67,10 +84,11 @@ failures:
 
 from ..module_utils._commands.machine_create import machine_create
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
+from ..module_utils._options import BUILD, NAMES, ONE_MACHINE, RUN_ID, Options
 
 OPTIONS: Options = {
-    **CLUSTER,
+    **ONE_MACHINE,
+    **BUILD,
     **NAMES,
     **RUN_ID,
     "wait": {"type": "bool", "default": True},

@@ -9,6 +9,7 @@ short_description: Destroy machines and all that was made for them
 version_added: 0.1.0
 author: The machinist.k8s contributors
 description:
+  - With O(name), destroys that machine, which stands alone.
   - With O(names), destroys those machines, and refuses live members of a cluster unless forced;
     M(machinist.k8s.node_remove) drains them first.
   - Without O(names), and with O(confirm), tears down the whole cluster and deletes its declared kubeconfig. With
@@ -20,7 +21,9 @@ options:
     type: bool
     default: false
 extends_documentation_fragment:
+  - machinist.k8s.one_machine
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.pauses
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.run_id
   - machinist.k8s.cluster.confirm
@@ -28,7 +31,13 @@ extends_documentation_fragment:
 """
 
 EXAMPLES = r"""
-- name: Destroy one machine
+- name: Destroy one VM that stands alone
+  machinist.k8s.machine_delete:
+    name: postgres1
+    backend: kubevirt
+    kubevirt: {namespace: databases, kubeconfig: hosting.kubeconfig}
+
+- name: Destroy one machine of a cluster
   machinist.k8s.machine_delete:
     cluster: "{{ machinist_cluster }}"
     names: [lab-box-2]
@@ -40,6 +49,15 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+paused:
+  description: With O(pauses), those that the run has come to; see M(machinist.k8s.cluster_resume).
+  returned: success
+  type: list
+  elements: dict
+resume:
+  description: What M(machinist.k8s.cluster_resume) needs to go on. Null when the run is over.
+  returned: success
+  type: dict
 operations:
   description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
   returned: success
@@ -89,10 +107,11 @@ failures:
 
 from ..module_utils._commands.machine_delete import machine_delete
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, RUN_ID, Options
+from ..module_utils._options import CONFIRM, FORGET, NAMES, ONE_MACHINE, PAUSES, RUN_ID, Options
 
 OPTIONS: Options = {
-    **CLUSTER,
+    **ONE_MACHINE,
+    **PAUSES,
     **NAMES,
     **RUN_ID,
     **CONFIRM,

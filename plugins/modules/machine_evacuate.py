@@ -14,8 +14,11 @@ description:
   - It evicts only what C(drain) allows. Other pods are waited for until that time has passed.
 extends_documentation_fragment:
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.pools
+  - machinist.k8s.cluster.pauses
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.run_id
+  - machinist.k8s.cluster.confirm
 """
 
 EXAMPLES = r"""
@@ -25,6 +28,15 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+paused:
+  description: With O(pauses), those that the run has come to; see M(machinist.k8s.cluster_resume).
+  returned: success
+  type: list
+  elements: dict
+resume:
+  description: What M(machinist.k8s.cluster_resume) needs to go on. Null when the run is over.
+  returned: success
+  type: dict
 operations:
   description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
   returned: success
@@ -55,12 +67,15 @@ failures:
 
 from ..module_utils._commands.machine_evacuate import machine_evacuate
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
+from ..module_utils._options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
+    **POOLS,
+    **PAUSES,
     **NAMES,
     **RUN_ID,
+    **CONFIRM,
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: machine_info
-short_description: Describe the machines of a cluster
+short_description: Describe one machine, or those of a cluster
 version_added: 0.1.0
 author: The machinist.k8s contributors
 description:
@@ -21,20 +21,31 @@ options:
     default: false
     version_added: 0.2.0
 extends_documentation_fragment:
+  - machinist.k8s.one_machine
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.pools
   - machinist.k8s.cluster.names
 """
 
 EXAMPLES = r"""
-- name: Describe every machine
+- name: Describe one VM that stands alone
   machinist.k8s.machine_info:
-    cluster: "{{ machinist_cluster }}"
-  register: info
+    name: postgres1
+    backend: kubevirt
+    kubevirt: {namespace: databases, kubeconfig: hosting.kubeconfig}
+  register: one
 
-- name: Find one by its provider ID
+- name: Describe one pool of a cluster, with its Nodes
   machinist.k8s.machine_info:
     cluster: "{{ machinist_cluster }}"
-    provider_id: qemu://shop/shop-work-0
+    pools: [work]
+  register: pool
+
+- name: Find a machine by its provider ID
+  machinist.k8s.machine_info:
+    cluster: "{{ machinist_cluster }}"
+    provider_id: "{{ pool.machines[0].provider_id }}"
+  register: found
 """
 
 RETURN = r"""
@@ -112,6 +123,10 @@ machines:
     drift:
       description: Each C(field) in which it differs from its pool, with C(before), C(after) and C(in_place).
       type: list
+    node:
+      description: Null without a Node. Else its C(version), C(ready) with the C(message) of that condition, the other
+        C(conditions) that are true, C(cordoned), and C(cordoned_for) if the cordon is ours.
+      type: dict
     details:
       description: What only its backend has.
       type: dict
@@ -119,10 +134,11 @@ machines:
 
 from ..module_utils._commands.machine_info import machine_info
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, NAMES, Options
+from ..module_utils._options import NAMES, ONE_MACHINE, POOLS, Options
 
 OPTIONS: Options = {
-    **CLUSTER,
+    **ONE_MACHINE,
+    **POOLS,
     **NAMES,
     "provider_id": {"type": "str"},
     "user_data": {"type": "bool", "default": False},

@@ -29,6 +29,7 @@ options:
     type: bool
     default: true
 extends_documentation_fragment:
+  - machinist.k8s.one_machine
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.run_id
@@ -36,7 +37,14 @@ extends_documentation_fragment:
 """
 
 EXAMPLES = r"""
-- name: Restart one machine
+- name: Switch off one VM that stands alone
+  machinist.k8s.machine_power:
+    name: postgres1
+    backend: kubevirt
+    kubevirt: {namespace: databases, kubeconfig: hosting.kubeconfig}
+    state: "off"
+
+- name: Restart one machine of a cluster
   machinist.k8s.machine_power:
     cluster: "{{ machinist_cluster }}"
     names: [shop-work-1]
@@ -83,10 +91,10 @@ failures:
 
 from ..module_utils._commands.machine_power import machine_power
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, NAMES, RUN_ID, Options
+from ..module_utils._options import CONFIRM, NAMES, ONE_MACHINE, RUN_ID, Options
 
 OPTIONS: Options = {
-    **CLUSTER,
+    **ONE_MACHINE,
     **NAMES,
     **RUN_ID,
     **CONFIRM,

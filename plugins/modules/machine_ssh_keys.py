@@ -24,6 +24,7 @@ options:
     default: present
 extends_documentation_fragment:
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.pools
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.run_id
 """
@@ -51,10 +52,11 @@ failures:
 
 from ..module_utils._commands.machine_ssh_keys import machine_ssh_keys
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, NAMES, RUN_ID, Options
+from ..module_utils._options import CLUSTER, NAMES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
+    **POOLS,
     **NAMES,
     **RUN_ID,
     "public_keys": {"type": "list", "elements": "str", "required": True},

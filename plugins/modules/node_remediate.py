@@ -19,6 +19,9 @@ description:
   - It fails, after doing what it can, if an unhealthy machine is left unrepaired.
 extends_documentation_fragment:
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.names
+  - machinist.k8s.cluster.pools
+  - machinist.k8s.cluster.pauses
   - machinist.k8s.cluster.run_id
   - machinist.k8s.cluster.confirm
 """
@@ -30,6 +33,15 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+paused:
+  description: With O(pauses), those that the run has come to; see M(machinist.k8s.cluster_resume).
+  returned: success
+  type: list
+  elements: dict
+resume:
+  description: What M(machinist.k8s.cluster_resume) needs to go on. Null when the run is over.
+  returned: success
+  type: dict
 digest:
   description: The value for O(confirm) that approves this plan alone.
   returned: success
@@ -78,10 +90,13 @@ failures:
 
 from ..module_utils._commands.node_remediate import node_remediate
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, RUN_ID, Options
+from ..module_utils._options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
+    **NAMES,
+    **POOLS,
+    **PAUSES,
     **RUN_ID,
     **CONFIRM,
 }

@@ -20,6 +20,7 @@ options:
     default: false
 extends_documentation_fragment:
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.pauses
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.run_id
   - machinist.k8s.cluster.confirm
@@ -39,6 +40,15 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+paused:
+  description: With O(pauses), those that the run has come to; see M(machinist.k8s.cluster_resume).
+  returned: success
+  type: list
+  elements: dict
+resume:
+  description: What M(machinist.k8s.cluster_resume) needs to go on. Null when the run is over.
+  returned: success
+  type: dict
 operations:
   description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
   returned: success
@@ -83,10 +93,11 @@ failures:
 
 from ..module_utils._commands.node_remove import node_remove
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, RUN_ID, Options
+from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, PAUSES, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
+    **PAUSES,
     **NAMES,
     **RUN_ID,
     **CONFIRM,

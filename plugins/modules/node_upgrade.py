@@ -19,6 +19,7 @@ options:
     elements: str
 extends_documentation_fragment:
   - machinist.k8s.cluster
+  - machinist.k8s.cluster.pauses
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.run_id
   - machinist.k8s.cluster.confirm
@@ -37,6 +38,15 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+paused:
+  description: With O(pauses), those that the run has come to; see M(machinist.k8s.cluster_resume).
+  returned: success
+  type: list
+  elements: dict
+resume:
+  description: What M(machinist.k8s.cluster_resume) needs to go on. Null when the run is over.
+  returned: success
+  type: dict
 operations:
   description: The plan's operations. Each has C(id), C(kind), C(machine), C(uid), C(others) and C(arguments).
   returned: success
@@ -90,14 +100,15 @@ failures:
 
 from ..module_utils._commands.node_upgrade import node_upgrade
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, NAMES, RUN_ID, Options
+from ..module_utils._options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
+    **PAUSES,
     **NAMES,
     **RUN_ID,
     **CONFIRM,
-    "pools": {"type": "list", "elements": "str"},
+    **POOLS,
 }
 
 

@@ -24,7 +24,7 @@ def refuse_narrowing(limit: str, arguments: Mapping[str, Any], inventory: Invent
         if pool.hosts_from:
             names = list(inventory.groups[pool.hosts_from])
         else:
-            names = list(pool.hosts_by_name) or [cluster.machine_name(pool, number) for number in range(pool.count)]
+            names = list(pool.fixed_names) or [cluster.machine_name(pool, number) for number in range(pool.count)]
         for group in groups_of(cluster, pool):
             groups.setdefault(group, []).extend(names)
         ours.update(names)
@@ -41,5 +41,5 @@ def refuse_narrowing(limit: str, arguments: Mapping[str, Any], inventory: Invent
         raise InvalidInput(
             "--limit",
             f"leaves out {some(sorted(ours - taken))}, but this task would work on every machine of {cluster.name}.",
-            hint="Leave it out. To work on some machines, give a module `names`, or give upgrade machinist_pools.",
+            hint="Leave it out. To work on some machines, give machinist_names or machinist_pools.",
         )

@@ -26,3 +26,13 @@ def by_inventory_name(hosts: Sequence[Mapping[str, Any]], inventory: Inventory) 
             hint = "Give each cluster an inventory of its own, or list the hosts under other names with hosts_from."
             raise InvalidInput(name, f"is the name of a host of cluster {theirs} and of one of {ours}.", hint=hint)
     return placed
+
+
+def with_inventory_names(result: dict[str, Any], inventory: Inventory) -> dict[str, Any]:
+    """Gives each pause of a task's result the name by which a task can be delegated to its machine."""
+    listed = [host for host in result.get("paused_hosts", ()) if host["hosts_from"]]
+    groups = {group: inventory.members(group, "hosts_from") for group in {host["hosts_from"] for host in listed}}
+    names = {host["name"]: groups[host["hosts_from"]][host["name"]].name for host in listed}
+    for pause in result.get("paused", ()):
+        pause["host"] = names.get(pause["name"], pause["name"])
+    return result

@@ -252,3 +252,35 @@ def test_wrong_credentials_fail_and_show_no_secret(subject, declare):
         assert result.get("failed"), result
         shown = json.dumps({key: value for key, value in result.items() if key != "invocation"})
         assert not [secret for secret in credentials.values() if isinstance(secret, str) and secret in shown]
+
+
+def test_machines_stand_alone(subject, declare):
+    cluster = declare(2)
+    declaration, empty = cluster.options["cluster"], subject.inventory()
+    (pool,) = declaration["pools"]
+    backend, hosts = declaration["backend"], pool.get("hosts", [{}, {}])
+    build = {key: value for key, value in pool.items() if key not in ("name", "count", "hosts")}
+
+    def call(module, number=0, **options):
+        place = {key: declaration[key] for key in ("backend", "ssh", "timeouts") if key in declaration}
+        place |= {"settings" if "." in backend else backend: declaration.get(backend)}
+        if host := hosts[number]:
+            place |= {"address": host["address"], "ssh": {**declaration["ssh"], **host.get("ssh", {})}}
+        name = f"pg{number}{cluster.name}"
+        return modules.succeed(module, name=name, credentials=subject.credentials(), **{**place, **options})
+
+    try:
+        assert call("machine_create", check=True, **build)["changed"]
+        assert not call("machine_info")["machines"][0]["exists"]
+        assert [call("machine_create", number, **build)["changed"] for number in (0, 1, 0)] == [True, True, False]
+        (machine,) = call("machine_info")["machines"]
+        assert (machine["name"], machine["ready"], machine["drift"]) == (f"pg0{cluster.name}", True, [])
+        if subject.has_power:
+            assert [call("machine_power", state="off")["changed"] for _ in "ab"] == [True, False]
+            assert call("machine_info")["machines"][0]["shutdown"]
+        assert call("machine_delete")["deleted"] == [machine["name"]]
+        assert call("machine_info", 1)["machines"][0]["ready"]
+    finally:
+        again = [call("machine_delete", number)["changed"] for number in (0, 1)]
+    assert again == [False, True]
+    assert subject.inventory() == empty

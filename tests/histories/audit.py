@@ -6,6 +6,7 @@ _ON_ITS_MACHINE = {
     **dict.fromkeys(("delete", "reset"), ("destroy",)),
     **dict.fromkeys(("cloud_init", "host", "kubeadm"), _JOINING),
     **dict.fromkeys(("trust", "runtime", "network"), (*_JOINING, "configure")),
+    **dict.fromkeys(("before_upgrade", "after_upgrade", "before_remove", "after_remove"), ("hook",)),
     "power": ("power",),
     "resize": ("resize",),
     "evacuate": ("evacuate",),

@@ -9,7 +9,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._errors import Machi
 
 from tests.histories.api import ACTIVITY, JOURNAL, NODES, RECORD, bind_volume, patch_node, report_nodes
 from tests.histories.scheduler import SCHEDULER, Process
-from tests.histories.shop import VERSIONS, Shop
+from tests.histories.shop import POINTS, VERSIONS, Shop
 from tests.histories.world import Disk
 
 FAULTS = ("before", "after", "lost", "dropped", "error")
@@ -20,6 +20,7 @@ class History(Shop):
     def __init__(self, seed, key_file):
         super().__init__(seed, key_file)
         self.random, self._lives = random.Random(seed), False
+        self._habits = random.Random(f"habits {seed}")  # Apart, so that a pinned seed keeps its story.
 
     def note(self, what):
         declaration = self.declaration
@@ -40,6 +41,8 @@ class History(Shop):
         self.pool("cp")["count"] = choose.choice([1, 1, 2, 3, 3])
         self.declaration["limits"]["parallel"] = choose.choice([1, 3, 200])
         self.world.resizes_live = choose.random() < 0.2
+        if self._habits.random() < 0.3:
+            self.declaration["hooks"] = {moment: {"before": ":", "after": ":"} for moment in ("upgrade", "remove")}
         self._disturb(self.provision, between=self.edit_shape)
         self.rerun(self.provision)
         scenes = [self._reshape, self._roll_out, self._break] * 2 + [self._remove, self._oversleep, self._nodes_write]
@@ -111,10 +114,23 @@ class History(Shop):
         away = self.break_one(kinds=["hung"], workers_only=True) if choose.random() < 0.3 else None
         self.wait()
         self.note("roll out")
+        if self._habits.random() < 0.3:
+            self.attempt(self._canary)
         self._disturb(run, meanwhile=away and (lambda: away.hung and away.start()))
         if away:
             away.start()
         self._finish(run)
+
+    def _canary(self):
+        """Some of a change first, with tasks."""
+        names, pools = [computer.name for computer in self._workers()], [p["name"] for p in self.declaration["pools"]]
+        scope = (
+            {"names": self._habits.sample(names, 1)}
+            if names and self._habits.random() < 0.6
+            else {"pools": self._habits.sample(pools, 1)}
+        )
+        self.note(f"canary {scope}")
+        self.pass_pauses(self.approve(self._habits.choice(["cluster_apply", "node_upgrade"]), pauses=POINTS, **scope))
 
     def _break(self):
         broken = [self.break_one() for _ in range(self.random.choice([1, 1, 2]))]

@@ -117,6 +117,7 @@ class MemoryShell:
         self.disk.proxy_login = "@" in proxy_variables
 
     host = runtime = pause_image = greeting = certificates = cloud_init
+    before_upgrade = after_upgrade = before_remove = after_remove = cloud_init
 
     def upload_configuration(self, config, **_):
         self.world.uploaded = json.loads(config.split("\n---\n")[1])

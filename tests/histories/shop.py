@@ -22,6 +22,7 @@ from tests.histories.shell import MemoryDialer
 from tests.histories.world import World
 
 VERSIONS = ["1.31.0", "1.31.7", "1.32.2", "1.33.4", "1.33.9", "1.34.3", "1.35.0", "1.36.1"]
+POINTS = ["before_drain", "after_drain", "before_release", "after_join", "after_remove"]
 MODULES = {
     found.name: importlib.import_module(f"{modules.__name__}.{found.name}").MODULE
     for found in pkgutil.iter_modules(modules.__path__)
@@ -131,18 +132,21 @@ class Shop:
         return self.call("cluster_apply", confirm=confirm, inventory=False, **options)
 
     def provision_with_pauses(self, at_pause=lambda paused: None):
-        """With tasks of one's own at every point."""
-        pauses = ["before_drain", "after_drain", "before_release", "after_join", "after_remove"]
-        result = self.provision(pauses=pauses)
+        self.pass_pauses(self.provision(pauses=POINTS), at_pause)
+
+    def pass_pauses(self, result, at_pause=lambda paused: None):
+        """With tasks of one's own, for one point at a time, as the roles run them."""
         plan, seen = result, set()
         while result["paused"]:
-            passed = [pause["id"] for pause in result["paused"]]
-            self.world.log.append(f"paused at {[(pause['point'], pause['machine']) for pause in result['paused']]}")
+            paused = [pause for pause in result["paused"] if pause["point"] == result["paused"][0]["point"]]
+            passed = [pause["id"] for pause in paused]
+            self.world.log.append(f"paused at {[(pause['point'], pause['name']) for pause in paused]}")
             assert seen.isdisjoint(passed), f"{self.story()}\nA pause came twice."
             seen.update(passed)
-            at_pause(result["paused"])
-            options = {key: result[key] for key in ("run_id", "approved")}
-            result = self.audited(plan, "cluster_apply", inventory=False, pauses=pauses, passed=passed, **options)
+            at_pause(paused)
+            if result["resume"] is None:
+                return
+            result = self.audited(plan, "cluster_resume", resume=result["resume"], passed=passed)
 
     def provision_by_tasks(self):
         """As a playbook that was written for the first release."""

@@ -67,6 +67,10 @@ def test_a_cordon_keeps_its_first_purpose(scene):
     [
         ({"name": "absent"}, "name: the cluster has no node absent."),
         ({"name": "../pods"}, "name: '../pods' is not a node's name"),
+        ({"names": ["a"]}, "names: give exactly one of"),
+        ({"name": None, "node_selector": " "}, "node_selector: is empty"),
+        ({"cluster": {"name": "shop"}}, "kubeconfig: does not go with cluster"),
+        ({"timeout": "soon"}, "timeout: 'soon' is not a duration"),
         ({"timeout": 0}, "timeout: must be more than 0"),
         ({"timeout": "nan"}, "timeout: must be more than 0"),
         ({"grace_period": -1}, "grace_period: must be 0 to"),
@@ -113,3 +117,58 @@ def test_a_playbook_drains_with_kubeconfig_content_that_is_neither_shown_nor_mas
     assert scene.keys("lab")[0] in run.stdout
     assert f"{scene.name}: drained; pods evicted: 1" in run.stdout
     assert kubeconfig["users"][0]["user"]["client-key-data"][40:80] not in run.stdout + run.stderr
+
+
+@pytest.fixture
+def other(apiserver):
+    with Scene(apiserver) as scene:
+        yield scene
+
+
+def test_several_nodes_are_all_cordoned_before_the_first_eviction(scene, other):
+    for each in (scene, other):
+        each.add_pod("web")
+        each.client.patch(each.node_path, {"metadata": {"labels": {"rack": scene.name}}})
+    result = scene.succeed(name=None, node_selector=f"rack={scene.name}", timeout="2m", diff=True)
+    assert result["evicted"] == sorted(scene.keys("web") + other.keys("web"))
+    assert result["server"] == scene.apiserver.url
+    assert result["diff"]["after"].keys() == {node["name"] for node in result["nodes"]} == {scene.name, other.name}
+    writes = [verb for verb, _ in scene.apiserver.requests_of(scene.name) if verb in ("patch", "create")]
+    assert writes == ["patch", "patch", "create", "create"]
+    assert scene.succeed(name=None, names=[scene.name, other.name], state="uncordoned")["changed"]
+    assert not (scene.cordoned() or other.cordoned())
+
+
+def test_one_node_that_must_be_refused_keeps_all_untouched(scene, other):
+    scene.add_pod("web")
+    other.add_pod("bare", owner=None)
+    assert f"Will not drain {other.name}" in scene.call(name=None, names=[scene.name, other.name])["msg"]
+    assert (scene.cordoned(), other.cordoned(), scene.pods()) == (False, False, ["web"])
+
+
+def test_a_budget_counts_across_nodes_and_only_deleting_passes_over_it(scene, other):
+    scene.add_pod("here", labels={"app": "db"})
+    scene.add_pod("there", labels={"app": "db"}, node=other.name)
+    scene.add_budget("db", "db", 1)
+    both = {"name": None, "names": [scene.name, other.name]}
+    assert [blocker["pod"] for blocker in scene.succeed(check=True, **both)["blocked"]] == scene.keys("there")
+    assert scene.succeed(check=True, disable_eviction=True, **both)["evicted"] == scene.keys("here", "there")
+    assert not scene.pod("here")["metadata"].get("deletionTimestamp")
+    assert scene.succeed(disable_eviction=True, grace_period="0s", **both)["evicted"] == scene.keys("here", "there")
+
+
+def test_nothing_named_is_no_node(scene):
+    assert not scene.succeed(name=None, names=[])["changed"]
+    assert scene.succeed(name=None, node_selector={"rack": "none"})["warnings"] == ["node_selector matches no node."]
+
+
+def test_provider_id_sets_that_of_any_node_once(scene):
+    node = {"name": scene.name, "kubeconfig": scene.kubeconfig}
+    assert [modules.succeed("provider_id", provider_id="aws:///a/i-1", **node)["changed"] for _ in "ab"] == [
+        True,
+        False,
+    ]
+    assert "has the provider ID aws:///a/i-1, not ssh://far" in modules.fail(
+        "provider_id", backend="ssh", machine="far", **node
+    )
+    assert "give either it or backend" in modules.fail("provider_id", **node)

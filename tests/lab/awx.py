@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import secrets
 import threading
 from collections import defaultdict
@@ -24,6 +25,10 @@ UNIQUE = {
     "job_templates": ("name", "project"),
     "workflow_job_templates": ("name", "organization"),
     "workflow_job_template_nodes": ("identifier", "workflow_job_template"),
+    "workflow_approval_templates": (),
+    "schedules": ("name", "unified_job_template"),
+    "inventory_sources": ("name", "inventory"),
+    "notification_templates": ("name", "organization"),
 }
 REFERENCES = {
     "organization": "organizations",
@@ -31,7 +36,7 @@ REFERENCES = {
     "inventory": "inventories",
     "execution_environment": "execution_environments",
     "workflow_job_template": "workflow_job_templates",
-    "unified_job_template": "job_templates",
+    "source_project": "projects",
 }
 
 
@@ -97,15 +102,18 @@ class Awx:
             return 200, {"count": len(results), "next": None, "results": results}
         if not number:
             self._validate(kind, body)
-            node = {"unified_job_template": None, "success_nodes": []}
+            node = {"unified_job_template": None, "success_nodes": [], "failure_nodes": []}
             given = {"projects": {"status": "pending"}, "workflow_job_template_nodes": node}.get(kind, {})
-            return 201, self.add(kind, **{**given, **body})
+            return 201, self.add(kind, **{**given, **_as_shown(body)})
+        if kind == "workflow_jobs":
+            nodes = self.objects["workflow_job_template_nodes"].values()
+            return 200, {"results": [node for node in nodes if all(_matches(node, *pair) for pair in query)]}
         found = self.objects[kind][int(number)]
         if relation:
             return self._related(found, relation, method, body)
         if method == "PATCH":
             self._validate(kind, {**found, **body})
-            found.update(body)
+            found.update(_as_shown(body))
         elif kind == "projects":
             # Its first update ends only for one who waits for it.
             found["status"] = {"pending": "running"}.get(found["status"], "successful")
@@ -125,12 +133,16 @@ class Awx:
             approval = self.add("workflow_approval_templates", **body)
             found["unified_job_template"] = approval["id"]
             return 201, approval
+        if method == "GET":
+            return 200, {"results": [{"id": number} for number in found.get(relation, ())]}
         require(isinstance(body["id"], int), '"id" field must be an integer.')
         if relation == "credentials":
             require({"id": body["id"]} not in found["summary_fields"]["credentials"], "It has one of that type.")
             found["summary_fields"]["credentials"].append({"id": self.objects["credentials"][body["id"]]["id"]})
+        elif body.get("disassociate"):
+            found[relation].remove(body["id"])
         else:
-            found[relation].append(body["id"])
+            found.setdefault(relation, []).append(body["id"])
         return 204, None
 
     def _validate(self, kind, fields):
@@ -139,6 +151,15 @@ class Awx:
         require(all([other[key] for key in UNIQUE[kind]] != identity for other in others), "It already exists.")
         for field in REFERENCES.keys() & fields.keys():
             require(fields[field] in self.objects[REFERENCES[field]], f"{field}: no such object.")
+        if fields.get("unified_job_template"):
+            known = (self.objects[f"{some}_templates"] for some in ("job", "workflow_job", "workflow_approval"))
+            require(
+                any(fields["unified_job_template"] in each for each in known), "unified_job_template: no such object."
+            )
+        if kind == "schedules":
+            require(
+                re.fullmatch(r"DTSTART\S+ RRULE:(?=.*FREQ=)(?=.*INTERVAL=)\S+", fields["rrule"]), "rrule: not valid."
+            )
         if kind == "credential_types":
             require(fields["kind"] in ("cloud", "net"), "kind: must be cloud or net.")
             require(all(field.keys() <= FIELD_KEYS for field in fields["inputs"]["fields"]), "inputs: unknown key.")
@@ -148,7 +169,18 @@ class Awx:
             require(fetched and (REPOSITORY / fields["playbook"]).is_file(), "Playbook not found for project.")
 
 
+def _as_shown(fields):
+    """A notification's secrets are never shown again."""
+    if "notification_configuration" not in fields:
+        return fields
+    given = fields["notification_configuration"].items()
+    shown = {key: "$encrypted$" if key in ("token", "password") else value for key, value in given}
+    return {**fields, "notification_configuration": shown}
+
+
 def _matches(found, key, value):
+    if key == "page_size":
+        return True
     field, _, lookup = key.partition("__")
     return str(found.get(field)) in (value.split(",") if lookup == "in" else [value])
 

@@ -69,8 +69,10 @@ class Job:
         return [secret for secret in secrets if secret in self.records]
 
 
-def run_job(playbook, variables, *, credentials=(), ssh_key=None, inventory=None, environment=(), verbosity=3):
-    """`credentials` has the inputs of each, by its type's short name. `ssh_key` goes to an ssh-agent."""
+def run_job(
+    playbook, variables, *, credentials=(), ssh_key=None, inventory=None, environment=(), files=(), verbosity=3
+):
+    """`credentials` has the inputs of each, by its type. `ssh_key` goes to an agent, `files` to the project."""
     with tempfile.TemporaryDirectory(prefix="job") as name:
         folder = Path(name)
         project, home = folder / "project", folder / "home"
@@ -78,6 +80,8 @@ def run_job(playbook, variables, *, credentials=(), ssh_key=None, inventory=None
         # The collection itself is installed, as in the image that jobs run in.
         shutil.copytree(REPOSITORY / "playbooks", project / "playbooks")
         shutil.copy(REPOSITORY / "ansible.cfg", project)
+        for path, content in dict(files).items():
+            (project / path).write_text(yaml.dump(content))
         (folder / "variables.yml").write_text(yaml.dump(variables, Dumper=_UnsafeDumper))
         (folder / "inventory.yml").write_text(yaml.dump({"all": {"vars": inventory or {}}}))
         envvars = {

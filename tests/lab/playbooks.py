@@ -11,8 +11,8 @@ CHECKOUT = Path(__file__).parents[2]
 PROGRAMS = Path(sys.executable).parent
 
 
-def run(program, *arguments, folder, status=0, timeout=900, **environment):
-    """Returns all that it printed. Nothing of the user's Ansible settings, machines or SSH agent is seen."""
+def environment_of(folder, **environment):
+    """Nothing of the user's Ansible settings, machines or SSH agent is seen."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("ANSIBLE_", "SSH_AUTH"))}
     defaults = {
         "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
@@ -25,10 +25,15 @@ def run(program, *arguments, folder, status=0, timeout=900, **environment):
         "ANSIBLE_PIPELINING": "true",
         "ANSIBLE_TIMEOUT": "120",
     }
+    return {**inherited, **defaults, **{name: str(value) for name, value in environment.items()}}
+
+
+def run(program, *arguments, folder, status=0, timeout=900, **environment):
+    """Returns all that it printed."""
     done = subprocess.run(
         [program, *map(str, arguments)],
         cwd=folder,
-        env={**inherited, **defaults, **{name: str(value) for name, value in environment.items()}},
+        env=environment_of(folder, **environment),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

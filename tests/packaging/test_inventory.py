@@ -2,9 +2,12 @@
 
 import json
 import re
+import shlex
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
 from tests.conformance.subjects.foreign import COLLECTIONS, TOKEN, FolderCloud
 from tests.lab import playbooks
@@ -135,8 +138,15 @@ def test_two_molecule_runs_do_not_collide(run, cloud, tmp_path):
         playbooks.write(tmp_path / "machines.yml", {**variables, "machinist_molecule_timeout": 60})
         with ThreadPoolExecutor() as threads:
             list(threads.map(molecule, ["create"] * 2, ["one", "two"]))
+        # As `molecule login` puts its command together.
+        (entry,) = yaml.safe_load((tmp_path / "two/instance_config.yml").read_text())
+        command = "ssh {address} -l {user} -p {port} -i {identity_file} -o StrictHostKeyChecking=no".format(**entry)
+        shell = subprocess.run(shlex.split(command), input="echo I am $(id -un)", capture_output=True, text=True)
+        assert "I am root" in shell.stdout, shell.stderr
     assert len(cloud.inventory()) == 2
     (other,) = listing(run, tmp_path, "-i", "two/inventory")["machinist"]["hosts"]
+    shown = run("ansible", "-i", "two/inventory", "localhost", "-m", "debug", "-a", "var=machinist_cluster.name")
+    assert other.removesuffix("-work-0") in shown
     molecule("destroy", "one")
     assert [machine.split()[0] for machine in cloud.inventory()] == [other]
     assert not list((tmp_path / "one/inventory").iterdir())

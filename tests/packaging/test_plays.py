@@ -55,7 +55,7 @@ def test_what_would_narrow_a_run_is_refused(run, cloud, tmp_path):
         assert "leaves out shop-work-0" in run(*teardown, *inventory, "--limit", "localhost,shop-work-1", status=2)
     assert "cannot narrow teardown" in run(*teardown, "-e", "machinist_names=shop-work-1", status=2)
     provision = ("ansible-playbook", "machinist.k8s.provision", "-e", "@shop.yml")
-    assert "cannot narrow provision" in run(*provision, "-e", '{"machinist_pools": ["work"]}', status=2)
+    assert "'wrk' is not a pool" in run(*provision, "-e", "machinist_pools=wrk", status=2)
     options = {"cluster": "{{ machinist_cluster }}", "confirm": "shop", "names": "{{ nobody }}"}
     playbooks.write(
         tmp_path / "play.yml", [playbooks.local_play({"machinist.k8s.machine_delete": options}, nobody=None)]
@@ -65,6 +65,45 @@ def test_what_would_narrow_a_run_is_refused(run, cloud, tmp_path):
     run(*provision, "-i", "machinist.yml", "--limit", "localhost,cluster_shop")
     run(*teardown, "-i", "machinist.yml", "-i", "localhost,", "--limit", "localhost")
     assert not cloud.inventory()
+
+
+def test_a_role_in_a_play_on_many_hosts_runs_once_for_each_cluster(run, tmp_path):
+    cloud = FolderCloud(tmp_path / "cloud")
+    groups = {
+        name: {
+            "hosts": dict.fromkeys([f"{name}1", f"{name}2"]),
+            "vars": {"machinist_cluster": cloud.declaration(name, 2)},
+        }
+        for name in ("north", "south")
+    }
+    playbooks.write(
+        tmp_path / "hosts.yml", {"all": {"children": groups, "vars": {"machinist_credentials": cloud.credentials()}}}
+    )
+    everywhere = ("-i", "hosts.yml", "-e", "machinist_target=all")
+    output = run("ansible-playbook", "machinist.k8s.provision", *everywhere)
+    assert sorted(re.findall(r"^\[(\w+)\] create +(\S+-0)", output, re.M)) == [
+        ("north1", "north-work-0"),
+        ("south1", "south-work-0"),
+    ]
+    assert len(cloud.inventory()) == 4
+    output = run("ansible-playbook", "machinist.k8s.teardown", *everywhere, "-e", "machinist_confirm=north", status=2)
+    assert re.findall(r"^(\w+) +: ok=.* failed=1", output, re.M) == ["south1", "south2"]
+    assert len(cloud.inventory()) == 2
+
+
+def test_tables_print_as_tables_and_a_refusal_shows_its_plan(run, cloud, tmp_path):
+    assert re.search(
+        r"^shop-work-1 +work +- .* running +-$",
+        run("ansible-playbook", "machinist.k8s.status", "-e", "@shop.yml"),
+        re.M,
+    )
+    cloud.variables["machinist_cluster"]["pools"] = []
+    playbooks.write(tmp_path / "shop.yml", cloud.variables)
+    output = run("ansible-playbook", "machinist.k8s.provision", "-e", "@shop.yml", status=2)
+    assert re.search(
+        r"^ACTION +MACHINE +REASON\n(remove +shop-work-\d .*\n){2}(.*\n)+Digest: [0-9a-f]{16}$", output, re.M
+    )
+    assert output.count("ACTION") == 1
 
 
 def test_a_play_over_a_group_fails_on_a_machine_that_is_off(run, cloud, tmp_path):

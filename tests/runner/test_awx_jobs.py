@@ -44,6 +44,8 @@ def test_workers_join_after_approval_and_are_looked_after_by_jobs_that_share_no_
     inventory = {"machinist_cluster": declaration("a", "b")}
     checked = job("check", survey("check", wait=" 30 "), inventory).succeeded()
     assert [machine["ok"] for machine in checked.artifacts["machinist_result"]["machines"]] == [True, True]
+    shown = job("status", survey("status", names=f"{world.host('b').name}, "), inventory).succeeded()
+    assert [machine["state"] for machine in shown.artifacts["machinist_result"]["machines"]] == ["Ready"]
     for name, given in (("remediate", {}), ("upgrade", {"pools": "work, "})):
         assert job(name, survey(name, **given), inventory).succeeded().artifacts == {"machinist_result": {"steps": []}}
 

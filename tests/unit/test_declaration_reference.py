@@ -54,6 +54,23 @@ def test_generated_files_are_current():
     jsonschema.Draft7Validator.check_schema(VALIDATOR.schema)
 
 
+@pytest.mark.parametrize(("backend", "section"), reference.backends().items())
+def test_a_backends_page_has_each_of_its_settings(backend, section):
+    rows = re.findall(r"^\| (`.*?) \|", (reference.DOCS / f"backends/{backend}.md").read_text(), re.MULTILINE)
+    assert section.settings.keys() <= set(re.findall(r"`(\w+)`", " ".join(rows)))
+
+
+def test_links_between_pages_lead_somewhere():
+    broken = []
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("roles/*/README.md")):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor and target.exists() else []
+            anchors = {"", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles)}
+            broken += [f"{page.name}: {path}#{anchor}"] * (not target.exists() or anchor not in anchors)
+    assert not broken
+
+
 @pytest.mark.parametrize("text", published())
 def test_schema_and_parser_accept_what_we_publish(text, monkeypatch):
     monkeypatch.setenv("MACHINIST_COLLECTION_PATHS", str(COLLECTIONS))

@@ -18,8 +18,11 @@
   vars:
     field: "{{ key | default('name') }}"
     present: "{{ __machinist_listed.json.results | selectattr(field, 'eq', item[field]) | first | default({}) }}"
+    # AWX never shows a secret again.
+    hidden: "{{ present.notification_configuration | default({}) | dict2items | selectattr('value', 'eq', '$encrypted$') | items2dict }}"
+    seen: "{{ item | combine({'notification_configuration': hidden} if hidden else {}, recursive=true) }}"
   loop: "{{ wanted }}"
-  when: present | combine(item) != present
+  when: present | combine(seen, recursive=kind == 'notification_templates') != present
   changed_when: true
   register: __machinist_written
   no_log: true

@@ -8,7 +8,9 @@
 - name: Find the credentials
   ansible.builtin.uri:
     url: "{{ __machinist_api }}/credentials/?{{ {'name': item} | urlencode }}"
-  loop: "{{ machinist_awx_credentials | default([]) + ([machinist_awx_image_credential | default('')] | select) }}"
+  loop: "{{ machinist_awx_credentials | default([]) + (others | select) }}"
+  vars:
+    others: ["{{ machinist_awx_inventory_credential | default('') }}", "{{ machinist_awx_image_credential | default('') }}"]
   register: __machinist_credentials
   no_log: true
 
@@ -54,10 +56,12 @@
     kind: projects
     scope: "{{ __machinist_scope }}"
     wanted:
-      - name: "{{ __machinist_name }}"
-        scm_type: git
-        scm_url: "{{ machinist_awx_scm_url }}"
-        scm_branch: "{{ machinist_awx_scm_branch | default('') }}"
+      - "{{ project | combine({'scm_update_on_launch': true} if machinist_awx_declaration | default('') else {}) }}"
+    project:
+      name: "{{ __machinist_name }}"
+      scm_type: git
+      scm_url: "{{ machinist_awx_scm_url }}"
+      scm_branch: "{{ machinist_awx_scm_branch | default('') }}"
 
 # AWX takes no job template before it has seen its playbook.
 - name: Wait until AWX has fetched the project

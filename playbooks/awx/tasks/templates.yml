@@ -1,15 +1,32 @@
 ---
+- name: Read the job templates, whose other extra variables stay
+  ansible.builtin.uri:
+    url: "{{ __machinist_api }}/job_templates/?page_size=200&project={{ __machinist_awx.projects[__machinist_name].id }}"
+  register: __machinist_earlier
+  no_log: true
+
 - name: Describe the job templates
   ansible.builtin.set_fact:
     __machinist_described: "{{ __machinist_described | default([]) + [template] }}"
+    __machinist_asked: "{{ __machinist_asked | default({}) | combine({item.key: questions}) }}"
   vars:
+    guarded: "{{ machinist_awx_confirm_by_workflow | default(false) | bool and item.key in machinist_awx_guarded.jobs }}"
+    questions: "{{ item.value.questions | reject('in', machinist_awx_guarded.questions if guarded else []) }}"
+    variables:
+      - "{{ {'machinist_declaration_file': machinist_awx_declaration} if machinist_awx_declaration | default('') else {} }}"
+      - "{{ {'machinist_awx_api_path': machinist_awx_api_path} if machinist_awx_api_path is defined else {} }}"
+      - "{{ {'machinist_confirm': ''} if guarded else {} }}"
+    earlier: "{{ __machinist_earlier.json.results | selectattr('name', 'eq', __machinist_name ~ ' ' ~ item.key) | first | default({}) }}"
+    theirs: "{{ earlier.extra_vars | default('', true) | from_yaml or {} }}"
+    all: "{{ theirs | dict2items | rejectattr('key', 'in', ['machinist_declaration_file', 'machinist_confirm']) | items2dict | combine(variables) }}"
     template:
       name: "{{ __machinist_name }} {{ item.key }}"
       description: "{{ item.value.description }}"
       playbook: "{{ machinist_awx_playbooks | default('playbooks/awx') }}/{{ item.key }}.yml"
       inventory: "{{ __machinist_awx.inventories[__machinist_inventory].id }}"
       execution_environment: "{{ __machinist_awx.execution_environments[__machinist_name].id }}"
-      survey_enabled: "{{ item.value.questions | length > 0 }}"
+      survey_enabled: "{{ questions | length > 0 }}"
+      extra_vars: "{{ earlier.extra_vars | default('') if all == theirs else all | to_json(sort_keys=true) }}"
   loop: "{{ machinist_awx_jobs | dict2items }}"
   loop_control:
     label: "{{ item.key }}"
@@ -49,7 +66,7 @@
   vars:
     kind: "{{ 'job_templates' if item.key else 'workflow_job_templates' }}"
     template: "{{ (__machinist_name ~ ' ' ~ item.key) | trim }}"
-  loop: "{{ machinist_awx_jobs | combine({'': machinist_awx_jobs.plan}) | dict2items | selectattr('value.questions') }}"
+  loop: "{{ __machinist_asked | combine({'': __machinist_asked.plan}) | dict2items | selectattr('value') }}"
   register: __machinist_surveys
   no_log: true
 
@@ -59,7 +76,7 @@
     method: POST
     body: {name: "", description: "", spec: "{{ questions }}"}
   vars:
-    questions: "{{ item.item.value.questions | map('extract', machinist_awx_questions) }}"
+    questions: "{{ item.item.value | map('extract', machinist_awx_questions) }}"
   loop: "{{ __machinist_surveys.results }}"
   when: item.json.spec | default([]) != questions
   changed_when: true

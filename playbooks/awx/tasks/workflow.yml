@@ -8,6 +8,8 @@
       workflow_job_template: "{{ __machinist_awx.workflow_job_templates[__machinist_name].id }}"
     wanted:
       - {identifier: plan, unified_job_template: "{{ __machinist_awx.job_templates[__machinist_name ~ ' plan'].id }}"}
+      - {identifier: changes, unified_job_template: "{{ __machinist_awx.job_templates[__machinist_name ~ ' changes'].id }}"}
+      - {identifier: settled, unified_job_template: "{{ __machinist_awx.job_templates[__machinist_name ~ ' settled'].id }}"}
       - {identifier: approve}
       - {identifier: apply, unified_job_template: "{{ __machinist_awx.job_templates[__machinist_name ~ ' apply'].id }}"}
 
@@ -24,13 +26,21 @@
   changed_when: true
   no_log: true
 
-- name: Let each step follow the success of the one before
+- name: Let each step follow the one before, and the approval no longer the plan itself
   ansible.builtin.uri:
-    url: "{{ __machinist_api }}/workflow_job_template_nodes/{{ __machinist_nodes[item.0].id }}/success_nodes/"
+    url: "{{ __machinist_api }}/workflow_job_template_nodes/{{ __machinist_nodes[item.before].id }}/{{ edges }}/"
     method: POST
-    body: {id: "{{ __machinist_nodes[item.1].id }}"}
+    body: "{{ {'id': __machinist_nodes[item.after].id} | combine({} if wanted else {'disassociate': true}) }}"
     status_code: 204
-  loop: [[plan, approve], [approve, apply]]
-  when: __machinist_nodes[item.1].id not in __machinist_nodes[item.0].success_nodes
+  vars:
+    edges: "{{ item.outcome }}_nodes"
+    wanted: "{{ item.wanted | default(true) }}"
+  loop:
+    - {before: plan, outcome: success, after: changes}
+    - {before: changes, outcome: success, after: approve}
+    - {before: changes, outcome: failure, after: settled}
+    - {before: approve, outcome: success, after: apply}
+    - {before: plan, outcome: success, after: approve, wanted: false}
+  when: (__machinist_nodes[item.after].id in __machinist_nodes[item.before][edges]) != wanted
   changed_when: true
   no_log: true

@@ -4,7 +4,7 @@ machinist_awx_questions:
     <<: &optional {required: false, min: 0, max: 1000000}
     variable: machinist_declaration
     question_name: Declaration
-    question_description: As YAML, without secrets. Empty takes machinist_cluster from the inventory.
+    question_description: As YAML, without secrets. Empty takes the project's file, or machinist_cluster from the inventory.
     type: textarea
     default: ""
   state:
@@ -43,13 +43,28 @@ machinist_awx_questions:
     default: ""
     question_name: Seconds to wait
     question_description: For all checks to pass. Empty checks once.
+  names:
+    <<: *optional
+    variable: machinist_machine_names
+    type: text
+    default: ""
+    question_name: Only these machines
+    question_description: Names with commas. Empty is all.
 
 # By the name of their playbook.
 machinist_awx_jobs:
-  plan: {description: Show what would change., questions: [declaration, state, forget]}
+  plan: {description: Show what would change., questions: [declaration, state, forget, pools, names]}
+  changes: {description: Fails if the plan is empty. Only the workflow launches it., questions: []}
+  settled: {description: Ends the workflow after an empty plan., questions: []}
   apply: {description: Carry out an approved plan. Only the workflow launches it., questions: []}
-  provision: {description: Make the world equal the declaration., questions: [declaration, confirm, forget]}
-  upgrade: {description: Bring existing machines up to the declaration., questions: [declaration, pools, confirm]}
-  check: {description: Check every machine., questions: [declaration, wait]}
-  remediate: {description: Repair unhealthy machines., questions: [declaration]}
+  provision: {description: Make the world equal the declaration., questions: [declaration, confirm, forget, pools, names]}
+  upgrade: {description: Bring existing machines up to the declaration., questions: [declaration, pools, names, confirm]}
+  status: {description: Show the cluster on one screen., questions: [declaration, pools, names]}
+  check: {description: Check every machine., questions: [declaration, wait, pools, names]}
+  remediate: {description: Repair unhealthy machines., questions: [declaration, pools, names]}
   teardown: {description: Destroy every machine., questions: [declaration, confirm, forget]}
+
+# With machinist_awx_confirm_by_workflow these jobs lose these questions. A declaration could raise the limits.
+machinist_awx_guarded:
+  jobs: [provision, upgrade, remediate, teardown]
+  questions: [declaration, confirm, forget]

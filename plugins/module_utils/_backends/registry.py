@@ -39,8 +39,8 @@ class Registry:
             return _from_collection(name, field)
         raise InvalidInput(field, f"{name!r} is not a known backend.", hint=nearest(name, self._loaders))
 
-    def parse(self, declaration: Any) -> ClusterSpec:
-        return Parser(self.names, self.find).parse(declaration)
+    def parse(self, declaration: Any, *, builds: bool = True) -> ClusterSpec:
+        return Parser(self.names, self.find, builds=builds).parse(declaration)
 
 
 def _from_collection(name: str, field: str) -> BackendType:

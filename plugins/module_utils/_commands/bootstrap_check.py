@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import time
 from dataclasses import dataclass, field
@@ -10,19 +9,20 @@ from typing import Any
 
 from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, TimedOut, Unreachable
-from .._host.probe import Probe, certificates_of, log_of, probe
+from .._host.probe import Probe, certificate_ends, log_of, probe
 from .._host.shell import Shell
 from .._kube.client import KubeClient
 from .._kube.network_policies import unenforced
 from .._model.machine import State
 from .._model.naming import some
 from .._model.phases import Phase, Reason
+from .._model.scope import Scope
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, FoundMachine, World
 from .._observe import fresh
 from .._observe.pod_network import Finding, PodNetwork
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
-from .._observe.world import check_names, observe
+from .._observe.world import check_scope, observe
 from .._plan.tables import columns
 from .._waiting import NotYet, side_by_side, wait_for
 from .machine_info import missing_machines
@@ -67,21 +67,22 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
 
         def look() -> bool | NotYet:
             world = observe(session)
-            check_names(session, names, world)
+            scope = check_scope(session, Scope.of(call.params), world)
             for name in [name for name, report in reports.items() if report.problem]:
                 del reports[name]
             due = [
                 found
                 for name, found in world.machines.items()
-                if (names is None or name in names) and name not in reports
+                if scope.takes(name, found.spec.pool.name) and name not in reports
             ]
             checked = side_by_side(
                 lambda found: _check(session, world, found, network), due, limit=session.cluster.limits.parallel
             )
             reports.update({report.name: report for report in checked})
             for machine in missing_machines(session, world, names):
-                report = reports[machine["name"]] = Report(machine["name"])
-                report.note("exists", False, "there is no such machine; run provision", final=True)
+                if scope.takes(machine["name"], machine["pool"]):
+                    report = reports[machine["name"]] = Report(machine["name"])
+                    report.note("exists", False, "there is no such machine; run provision", final=True)
             wrong = [report for report in reports.values() if report.problem]
             return NotYet() if wrong and not any(report.final for report in wrong) else True
 
@@ -98,10 +99,9 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
         ordered = [reports[name] for name in sorted(reports)]
         words = {True: "yes", False: "NO", None: "-"}
         rows = [[report.name, *(words[report.checks.get(check)] for check in CHECKS)] for report in ordered]
-        results = {
-            "machines": [report.result() for report in ordered],
-            "table": columns([["MACHINE", *map(str.upper, CHECKS)], *rows]),
-        }
+        table = columns([["MACHINE", *map(str.upper, CHECKS)], *rows])
+        results = {"machines": [report.result() for report in ordered], "table": table}
+        session.progress.show(table)
         if wrong := sorted((report for report in ordered if report.problem), key=lambda report: not report.final):
             others = f"\nAlso wrong: {some([report.name for report in wrong[1:]])}." if wrong[1:] else ""
             raise MachinistError(f"{wrong[0].name} fails the check {wrong[0].problem}{others}", details=results)
@@ -220,12 +220,7 @@ def _check_inside(report: Report, found: FoundMachine, shell: Shell, seen: Probe
 
 
 def _certificate_warnings(name: str, shell: Shell) -> list[str]:
-    from cryptography import x509
-
-    ends = {
-        path: x509.load_pem_x509_certificate(base64.b64decode(pem)).not_valid_after_utc
-        for path, pem in certificates_of(shell).items()
-    }
+    ends = certificate_ends(shell)
     soon = sorted(
         (end, path) for path, end in ends.items() if end.timestamp() - time.time() < CERTIFICATE_WARNING_DAYS * 86400
     )

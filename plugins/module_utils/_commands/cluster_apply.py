@@ -6,39 +6,34 @@ import contextlib
 from collections.abc import Sequence
 
 from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput, TimedOut
-from .._model.naming import number_of
+from .._errors import TimedOut
+from .._model.scope import Scope
 from .._model.world import ApiState, World
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe
 from .._plan.converge import converge
-from .._plan.operation import Kind, Pause, machines_in
+from .._plan.narrowing import narrowed
 from .._plan.plan import Plan
-from .._plan.select import within
 from .._waiting import NotYet, wait_for
 from .cluster_kubeconfig import kubeconfig_is_current, write_declared_kubeconfig
 from .cluster_plan import describe_plan
 from .failures import require_no_problems
 from .flow import Report, open_run
 from .machine_inventory import current_inventory, inventory_of
+from .pauses import pause_results
 from .results import result_of, timings_of
 
 
 def cluster_apply(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
-    params, approved = call.params, call.params["approved"]
-    if approved is not None and not params["run_id"]:
-        raise InvalidInput("run_id", "is needed with approved.", hint="Give the one that the paused task returned.")
+    params = call.params
     with open_run(call, clients) as run:
         session, stale_kubeconfig = run.session, False
-        made = sorted(machines_in(approved or (), Kind.CREATE), key=number_of)
-        doomed = machines_in(approved or (), Kind.DESTROY) - machines_in(approved or (), Kind.BEGIN)
 
         def goal(world: World) -> Plan:
             nonlocal stale_kubeconfig
-            pauses = [Pause(point) for point in params["pauses"]]
-            plan = converge(session.declared, world, forget=params["forget"], prefer=made, doomed=doomed, pauses=pauses)
+            plan = narrowed(run.converge(world, params["forget"]), world, run.scope(world))
             stale_kubeconfig = not plan.partial and not kubeconfig_is_current(session, world, plan)
-            return plan if approved is None else within(plan, set(approved))
+            return plan
 
         report = run.pursue(goal)
         plan, acts = report.plan, not call.check_mode
@@ -46,19 +41,15 @@ def cluster_apply(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRe
         warnings: list[str] = []
         if acts and stale_kubeconfig:
             changed = write_declared_kubeconfig(session, warnings) or bool(report.steps)
-        run.keeps_lease = bool(report.paused) or (run.keeps_lease and approved is None)
-        if report.paused:
-            session.lease.leave(session.cluster.timeouts.tasks)
-        problems = _remaining(session, report, params["forget"]) if acts and not report.paused else []
+        problems = _remaining(session, report, params["forget"], Scope.of(params)) if acts and not report.paused else []
         results = {
             **describe_plan(session, report.world, plan, stale_kubeconfig=stale_kubeconfig),
             **timings_of(report.timings, "timing_table"),
-            "paused": [{"id": op.id, "point": op.arguments["point"], "machine": op.machine} for op in report.paused],
-            "approved": (approved or [operation.id for operation in plan.operations]) if report.paused else [],
+            **pause_results(run, report, "cluster_apply"),
             "inventory": None,
         }
         result = result_of(report, changed=changed, warnings=warnings, with_problems=not acts, **results)
-        require_no_problems(problems, result.results)
+        require_no_problems(problems, result)
         if params["inventory"] and not report.paused:
             world = report.world
             listed = (
@@ -70,13 +61,14 @@ def cluster_apply(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRe
         return result
 
 
-def _remaining(session: ClusterSession, report: Report, forget: Sequence[str]) -> Sequence[str]:
+def _remaining(session: ClusterSession, report: Report, forget: Sequence[str], scope: Scope) -> Sequence[str]:
     """Nodes need a while to report again after the API has been away."""
     problems = report.plan.problems
 
     def settled() -> bool | NotYet:
         nonlocal problems
-        problems = converge(session.declared, observe(session), forget=forget).problems
+        world = observe(session)
+        problems = narrowed(converge(session.declared, world, forget=forget), world, scope).problems
         return NotYet(problems[0]) if problems else True
 
     if problems and report.woke and report.world.api is ApiState.UP:

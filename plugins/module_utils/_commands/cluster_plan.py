@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from .._call import ModuleCall, ModuleResult
+from .._errors import InvalidInput
+from .._model.scope import Scope
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, World
 from .._observe.assess import assessed
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe, observe_awake, with_leftovers
-from .._plan.converge import converge
+from .._plan.narrowing import narrowed
 from .._plan.plan import Action, Plan
 from .._plan.removal import tear_down
 from .._plan.tables import as_declared, nothing_to_tear_down, summary
@@ -32,6 +34,8 @@ _ON_NODES = (
 
 def cluster_plan(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
     params, absent = call.params, call.params["state"] == "absent"
+    if absent and not Scope.of(params).is_whole:
+        raise InvalidInput("state", "a teardown cannot be narrowed.", hint="To remove some machines, use node_remove.")
     with open_run(call, clients) as run:
         session, stale_kubeconfig = run.session, False
 
@@ -42,8 +46,8 @@ def cluster_plan(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRes
         def goal(world: World) -> Plan:
             nonlocal stale_kubeconfig
             if absent:
-                return tear_down(session.declared, world, params["forget"])
-            plan = converge(session.declared, world, forget=params["forget"])
+                return tear_down(session.declared, world, params["forget"], run.pauses)
+            plan = narrowed(run.converge(world, params["forget"]), world, run.scope(world))
             stale_kubeconfig = not plan.partial and not kubeconfig_is_current(session, world, plan)
             return plan
 
@@ -67,7 +71,7 @@ def describe_plan(
 ) -> dict[str, Any]:
     lines = [*summary(plan), *(f"Refused: {line}" for line in plan.refusals)]
     lines += [f"Beyond this plan: {problem}" for problem in plan.problems]
-    settled = nothing_to_tear_down(plan) if absent else [as_declared(plan.cluster)]
+    settled = nothing_to_tear_down(plan) if absent else [as_declared(plan)]
     settled += [f"Only the file {plan.cluster.kubeconfig} needs to be written again."] * stale_kubeconfig
     return {
         "summary": lines or settled,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._call import ModuleResult
 from .._errors import LeaseLost, MachinistError
 from .._model.naming import some
 from .._plan.operation import Kind
@@ -14,6 +15,7 @@ from .._run.executor import Executor
 from .._run.handler import Ending
 
 DETAILED_FAILURES = 5
+_ONLY_ON_SUCCESS = ("operations", "summary", "table", "tasks", "timings", "timing_table", "paused", "resume")
 _ARRIVING = (Kind.CREATE, Kind.PREPARE, Kind.INIT, Kind.JOIN, Kind.AWAIT_JOIN, Kind.FINISH_JOIN)
 _LEAVING = (Action.REMOVE, Action.REMOVE_FIRST, Action.REPLACE, Action.FORGET, Action.REMOVE_MEMBER)
 
@@ -53,8 +55,11 @@ def error_of(failures: Sequence[Mapping[str, Any]], unfinished: Sequence[str] = 
     return MachinistError("\n".join(lines), details={"failures": list(failures)})
 
 
-def require_no_problems(problems: Sequence[str], results: Mapping[str, Any]) -> None:
+def require_no_problems(problems: Sequence[str], result: ModuleResult) -> None:
     """All that could be done has been. The task fails, so that nobody takes the cluster for sound."""
     if problems:
         more = [f"There are {len(problems) - 10} more; see `problems`."] * (len(problems) > 10)
-        raise MachinistError("\n".join([*problems[:10], *more]), details={**results, "problems": list(problems)})
+        done = {key: value for key, value in result.results.items() if key not in _ONLY_ON_SUCCESS}
+        error = MachinistError("\n".join([*problems[:10], *more]), details={**done, "problems": list(problems)})
+        error.shown = [line for line in result.shown if not line.endswith(tuple(problems))]
+        raise error

@@ -5,20 +5,23 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .._call import ModuleCall
 from .._errors import MachinistError, Refused
-from .._model.naming import some
+from .._model.naming import number_of, some
+from .._model.scope import Scope
 from .._model.world import ApiState, FoundMachine, World
 from .._observe.assess import assessed
 from .._observe.session import Clients, ClusterSession
-from .._observe.world import observe, observe_awake
+from .._observe.world import check_scope, observe, observe_awake
 from .._operations.handlers import HANDLERS
-from .._plan.operation import Kind, Operation
+from .._plan.converge import converge
+from .._plan.operation import Kind, Operation, Pause, machines_in
 from .._plan.plan import Plan, Step
-from .._plan.tables import summary, table
+from .._plan.select import within
+from .._plan.tables import summary
 from .._run.context import RunContext
 from .._run.executor import Executor
 from .._run.handler import Ending
@@ -32,7 +35,7 @@ Look = Callable[[ClusterSession], World]
 class Report:
     """`world` and `plan` are those of the last stage. `steps` were taken, or in check mode would be.
 
-    machines: as the run last saw them. paused: the pauses that it has come to.
+    machines: as the run last saw them. paused: the pauses that it has come to. announced: its plan was printed.
     """
 
     world: World
@@ -42,25 +45,53 @@ class Report:
     timings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     paused: Sequence[Operation] = ()
     woke: bool = False
+    announced: bool = False
     warnings: Sequence[str] = ()
 
 
 class Run:
-    """With the option `run_id` the Lease outlives the task, unless that fails."""
+    """With the option `run_id` the Lease outlives the task, unless that fails.
+
+    approved: after a pause, the IDs of the operations that may run. made: the machines that those create.
+    """
 
     def __init__(self, call: ModuleCall, session: ClusterSession) -> None:
-        self.session, self._params = session, call.params
-        self.keeps_lease = bool(call.params.get("run_id")) and not call.params.get("end_run")
+        self.session, self.options = session, call.params
+        self.pauses = [Pause(point) for point in call.params.get("pauses") or ()]
+        self.approved: Sequence[str] | None = call.params.get("approved")
+        self.made = sorted(machines_in(self.approved or (), Kind.CREATE), key=number_of)
+        self.is_paused = False
+        self.keeps_lease = bool(call.params.get("run_id")) and not call.params.get("end_run") and self.approved is None
         self.woken: list[Step] = []
         self._locking = threading.Lock()
 
+    def converge(self, world: World, forget: Collection[str] = ()) -> Plan:
+        """That goal, which after a pause chooses its machines as it did before."""
+        approved = self.approved or ()
+        doomed = machines_in(approved, Kind.DESTROY) - machines_in(approved, Kind.BEGIN)
+        return converge(
+            self.session.declared, world, forget=forget, prefer=self.made, doomed=doomed, pauses=self.pauses
+        )
+
+    def scope(self, world: World) -> Scope:
+        """After a pause it may name what this run has removed."""
+        scope = Scope.of(self.options)
+        return check_scope(self.session, scope, world) if self.approved is None else scope
+
     def pursue(self, goal: Goal, look: Look = observe) -> Report:
         """A goal that cannot see far enough runs in two stages, and each has its own approval."""
-        world, plan = self.plan(goal, look)
+
+        def bounded(world: World) -> Plan:
+            return goal(world) if self.approved is None else within(goal(world), set(self.approved))
+
+        world, plan = self.plan(bounded, look)
         if plan.partial and not (self.session.check_mode and plan.operations):
             self.woken = list(self._carry_out(world, plan).steps)
-            world, plan = self.plan(goal, observe_awake)
+            world, plan = self.plan(bounded, observe_awake)
         report = self._carry_out(world, plan)
+        self.is_paused = bool(report.paused)
+        if plan.unapproved and not self.is_paused:
+            raise Refused(f"Things changed during a pause, and these steps need a new plan: {plan.unapproved}.")
         return Report(**{**vars(report), "steps": [*self.woken, *report.steps], "woke": bool(self.woken)})
 
     def plan(self, goal: Goal, look: Look = observe, *, begins: bool = False) -> tuple[World, Plan]:
@@ -73,7 +104,7 @@ class Run:
         self._check(plan)
         if session.check_mode or world.api is not ApiState.UP or session.lease.held:
             return world, plan
-        if plan.operations or (self._params.get("run_id") and session.lease.is_ours(anew=begins)):
+        if plan.operations or (self.options.get("run_id") and session.lease.is_ours(anew=begins)):
             quiet = session.lease.acquire(session.cluster.timeouts.lease, session.progress, anew=begins)
             if quiet <= time.monotonic() - started:  # Another run may have acted while we looked.
                 world, plan = assessed(session, look(session), goal)
@@ -93,12 +124,12 @@ class Run:
             if not self.session.check_mode:
                 if plan.unmet:
                     raise Refused(plan.unmet)
-                if self._params.get("approved") is None:
-                    plan.require_approval(self._params.get("confirm"))
+                if self.approved is None:
+                    plan.require_approval(self.options.get("confirm"))
         except MachinistError as error:
             done = "Machines were started, and the rest is a plan of its own." if self.woken else "Nothing has changed."
             error.args = (f"{error} {done}",)
-            error.details |= {"digest": plan.digest, "table": table(plan.steps), "summary": summary(plan)}
+            error.details["digest"], error.shown = plan.digest, summary(plan)
             raise
 
     def _carry_out(self, world: World, plan: Plan) -> Report:
@@ -106,23 +137,27 @@ class Run:
             return Report(world, plan, plan.steps, world.machines)
         if not plan.operations:
             return Report(world, plan, [], world.machines)
-        self.session.progress.show(summary(plan))
+        if self.approved is None:
+            self.session.progress.show(summary(plan))
         context = RunContext(self.session, world)
-        executor = Executor(context, HANDLERS, self._params.get("passed") or ())
+        executor = Executor(context, HANDLERS, self.options.get("passed") or ())
         executor.run(plan.operations)
         report_failures(context, plan, executor)
 
         def ended(operation: Operation, *endings: Ending) -> bool:
             return operation.id in executor.outcomes and executor.outcomes[operation.id].ending in endings
 
-        def ran(step: Step) -> bool:
-            deeds = [operation for operation in step.operations if operation.kind is not Kind.RECHECK]
-            return not deeds or any(ended(operation, Ending.DONE, Ending.FAILED) for operation in deeds)
-
         paused = [operation for operation in plan.operations if ended(operation, Ending.PAUSED)]
+
+        def ran(step: Step) -> bool:
+            """Or will, once the run goes on."""
+            deeds = [operation for operation in step.operations if operation.kind is not Kind.RECHECK]
+            ahead = bool(paused) and not all(ended(operation, Ending.NEEDLESS) for operation in deeds)
+            return ahead or not deeds or any(ended(operation, Ending.DONE, Ending.FAILED) for operation in deeds)
+
         steps = [step for step in plan.steps if ran(step) and (step.operations or not plan.partial)]
         warnings = [f"{some(sorted(set(names)))}: {text}" for text, names in context.warnings.items()]
-        return Report(world, plan, steps, context.machines, context.timings, paused, warnings=warnings)
+        return Report(world, plan, steps, context.machines, context.timings, paused, warnings=warnings, announced=True)
 
 
 @contextlib.contextmanager
@@ -131,11 +166,13 @@ def open_run(call: ModuleCall, clients: Clients) -> Iterator[Run]:
         run, failed = Run(call, session), True
         try:
             yield run
+            if run.is_paused:
+                session.lease.leave(session.cluster.timeouts.tasks)
             failed = False
         except MachinistError as error:
             error.details["changed"] = session.changed
             raise
         finally:
-            if session.lease.held and (failed or not run.keeps_lease):
+            if session.lease.held and (failed or not (run.keeps_lease or run.is_paused)):
                 with contextlib.suppress(MachinistError):  # It ends by itself.
                     session.lease.release()

@@ -12,9 +12,11 @@ from .._plan.converge import converge
 from .._plan.plan import Action, Plan, Step
 from .._plan.select import select
 from .flow import open_run
+from .one_machine import also_alone
 from .results import describe, result_of
 
 
+@also_alone
 def machine_create(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
     names = call.params["names"]
     with open_run(call, clients) as run:
@@ -40,8 +42,9 @@ def machine_create(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleR
         machines = {name: found for name, found in known.items() if name not in report.world.hearsay}
         unread = {name: found for name, found in machines.items() if not found.machine.confirmed}
         warnings = [f"{name} cannot be read: {found.machine.reason}" for name, found in unread.items()]
+        way_out = "provision or upgrade applies that" if call.params["name"] is None else "delete it to apply that"
         warnings += [
-            f"{step.machine} differs from its pool ({step.reason}); provision or upgrade applies that."
+            f"{step.machine} differs from what is declared ({step.reason}); {way_out}."
             for step in (report.plan.whole or report.plan).of(Action.REPLACE, Action.RESIZE)
             if is_named(step) and not is_its_job(step)
         ]

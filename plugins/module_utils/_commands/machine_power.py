@@ -14,11 +14,13 @@ from .._observe.world import check_names
 from .._plan.plan import Plan
 from .._plan.power import switch
 from .flow import open_run
+from .one_machine import also_alone
 from .results import describe, result_of
 
 _POWERS = {"on": Power.ON, "off": Power.OFF, "restarted": Power.RESTART}
 
 
+@also_alone
 def machine_power(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
     params, names, word = call.params, call.params["names"], str(call.params["state"]).lower()
     # YAML reads a bare on or off as a boolean.

@@ -13,14 +13,14 @@ from .._host.shell import Shell
 from .._host.ssh.keys import parse_public_key, public_key_of, public_keys
 from .._model.spec import MachineSpec
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
-from .._observe.world import check_names, observe
+from .._observe.world import observe
 from .._waiting import side_by_side
 from .failures import error_of, failure_of
 from .flow import open_run
 
 
 def machine_ssh_keys(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
-    names, present = call.params.get("names"), call.params.get("state", "present") == "present"
+    present = call.params.get("state", "present") == "present"
     lines = {
         parse_public_key(line, f"public_keys[{i}]"): " ".join(line.split())
         for i, line in enumerate(call.params["public_keys"])
@@ -28,8 +28,8 @@ def machine_ssh_keys(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Modul
     with open_run(call, clients) as run:
         session = run.session
         world = observe(session)
-        check_names(session, names, world)
-        machines = {name: found for name, found in sorted(world.machines.items()) if names is None or name in names}
+        scope = run.scope(world)
+        machines = {n: found for n, found in sorted(world.machines.items()) if scope.takes(n, found.spec.pool.name)}
         leaving = set() if present else set(lines)
         specs = {(found.spec.pool.name, found.spec.ssh): found.spec for found in machines.values()}
         at_hand = {key: _keys_at_hand(session, spec) for key, spec in specs.items()}

@@ -5,12 +5,13 @@ from __future__ import annotations
 from .._call import ModuleCall, ModuleResult
 from .._model.world import World
 from .._observe.session import REAL_CLIENTS, Clients
-from .._observe.world import check_names, observe_awake
-from .._plan.converge import converge
-from .._plan.plan import REMOVALS, Action, Plan
+from .._observe.world import observe_awake
+from .._plan.operation import Pause
+from .._plan.plan import REMOVALS, Action, Plan, Step
 from .._plan.removal import remove_named
 from .._plan.select import select
 from .flow import open_run
+from .pauses import pause_results
 from .results import names_in, result_of
 
 _ITS_JOB = (*REMOVALS, Action.REMOVE_MEMBER, Action.FORGET)
@@ -23,10 +24,16 @@ def node_remove(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResu
 
         def goal(world: World) -> Plan:
             if by_name:
-                check_names(run.session, names, world)
-                return remove_named(run.session.declared, world, names, forget)
-            plan = converge(run.session.declared, world, forget=forget)
-            return select(plan, lambda step: step.action in _ITS_JOB and (names is None or step.machine in names))
+                run.scope(world)
+                return remove_named(run.session.declared, world, names, forget, run.pauses)
+            plan = run.converge(world, forget)
+            return select(plan, lambda step: _is_its_job(step) and (names is None or step.machine in names))
 
         report = run.pursue(goal, lambda session: observe_awake(session, doubt=names if by_name else ()))
-        return result_of(report, with_problems=False, removed=names_in(report, *REMOVALS, Action.FORGET))
+        removed = names_in(report, *REMOVALS, Action.FORGET)
+        return result_of(report, with_problems=False, removed=removed, **pause_results(run, report, "node_remove"))
+
+
+def _is_its_job(step: Step) -> bool:
+    ends_one = any(operation.arguments.get("point") == Pause.AFTER_REMOVE for operation in step.operations)
+    return step.action in _ITS_JOB or (step.action is Action.TIDY and ends_one)

@@ -1,21 +1,72 @@
-"""provider_id: giving each Node that lacks one the provider ID of its machine."""
+"""provider_id: giving Nodes that lack one a provider ID: those of a declaration, or any one."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from .._call import ModuleCall, ModuleResult
-from .._errors import Refused
+from .._errors import InvalidInput, MachinistError, Refused
+from .._kube.cordon import read_node
 from .._kube.nodes import check_provider_id, set_provider_id
+from .._model.fields import Text
 from .._model.naming import some
+from .._model.spec import MachineSpec
 from .._model.world import ApiState
-from .._observe.session import REAL_CLIENTS, Clients
+from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_names, observe
+from .._options import PLACE
+from .any_cluster import Connect, api_of
 from .flow import open_run
+from .one_machine import declaration_of, in_own_words, refuse_beside_cluster
+
+_ID = Text(r"[!-~]{1,1000}", "a provider ID, such as kubevirt://NAME")
 
 
-def provider_id(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
+def of_one_node(call: ModuleCall, connect: Connect) -> ModuleResult:
+    params, name = call.params, call.params["name"]
+    if params["names"] is not None:
+        raise InvalidInput("names", "does not go with name.", hint="Give one of them.")
+    if (params["provider_id"] is None) == (params["backend"] is None):
+        raise InvalidInput("provider_id", "give either it or backend.", hint="For a declaration's Nodes, use names.")
+    if params["backend"] is None:
+        for key in (key for key in (*PLACE, "machine") if params[key] is not None):
+            raise InvalidInput(key, "goes with backend.", hint="Remove it.")
+    wanted, normalize = _look_up(call) if params["backend"] else (_ID.parse(params["provider_id"], "provider_id"), str)
+    with api_of(call, connect) as (client, server):
+        present = read_node(client, name).get("spec", {}).get("providerID", "")
+        if present and normalize(present) != normalize(wanted):
+            hint = "Delete the Node, and restart its kubelet with the right ID."
+            raise Refused(f"Node {name} has the provider ID {present}, not {wanted}, which cannot change.", hint=hint)
+        if not (present or call.check_mode):
+            set_provider_id(client, name, wanted)
+    diff = None if present else {"before": {name: None}, "after": {name: wanted}}
+    return ModuleResult(not present, {"provider_ids": {name: present or wanted}, "server": server}, diff)
+
+
+def _look_up(call: ModuleCall) -> tuple[str, Callable[[str], str]]:
+    """The machine need not be ours. Also gives what makes two forms of one ID equal."""
+    name = call.params["machine"] or call.params["name"]
+    options = {"cluster": declaration_of(name, call.params, REAL_CLIENTS), "credentials": call.params["credentials"]}
+    try:
+        with ClusterSession(replace(call, params={**options, "builds": False}), REAL_CLIENTS) as session:
+            (pool,) = session.cluster.pools
+            backend = session.fleet.backend(pool)
+            machine = backend.unread(MachineSpec(name, pool, *pool.hosts)) if pool.hosts else backend.find(name)
+    except MachinistError as error:
+        raise in_own_words(error) from None
+    if not (machine and machine.provider_id):
+        hint = "If it has another name than its Node, give that as machine."
+        raise Refused(f"The {pool.backend} backend knows no provider ID of a machine {name}.", hint=hint)
+    return machine.provider_id, backend.normalize_provider_id
+
+
+def of_declaration(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
     names = call.params.get("names")
+    refuse_beside_cluster(call.params)
+    for key in (key for key in ("provider_id", "machine") if call.params[key] is not None):
+        raise InvalidInput(key, "goes with name.", hint="Give the Node's.")
     with open_run(call, clients) as run:
         session = run.session
         world = observe(session)

@@ -38,6 +38,7 @@ def result_of(
         results=results | more,
         diff={"prepared": "\n".join(operation_lines(plan)) + "\n"} if plan.operations else None,
         warnings=[*plan.warnings, *(plan.problems if with_problems else ()), *report.warnings, *warnings],
+        shown=more.get("timing_table", ()) if report.announced else more.get("summary", summary(plan)),
     )
 
 
@@ -91,6 +92,18 @@ def describe(
         "conditions": [condition.result(phase) for phase, condition in conditions.items()],
         "drift": [dataclasses.asdict(drift) for drift in found.drift],
         "details": dict(machine.details),
+        "node": node and _node(node),
+    }
+
+
+def _node(node: Node) -> dict[str, Any]:
+    return {
+        "version": str(node.version or ""),
+        "ready": node.ready,
+        "message": node.readiness.message,
+        "conditions": sorted(node.conditions.keys() - {"Ready"}),
+        "cordoned": node.unschedulable,
+        "cordoned_for": node.cordon or "",
     }
 
 
@@ -118,4 +131,5 @@ def absent(name: str, pool: str, role: str, backend: str) -> dict[str, Any]:
         "conditions": [],
         "drift": [],
         "details": {},
+        "node": None,
     }

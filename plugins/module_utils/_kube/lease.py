@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 
 from .._errors import LeaseLost, MachinistError, Refused, TimedOut
 from .._model.machine import CLUSTER_LABEL, PREFIX
+from .._playbook import has_ended, this_playbook
 from .._progress import Progress
 from .._waiting import NotYet, wait_for
 from .client import Json, KubeClient
@@ -22,6 +23,7 @@ T = TypeVar("T")
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 HOLDER_ANNOTATION = PREFIX + "holder"
 DISPLACED_ANNOTATION = PREFIX + "displaced"
+PLAYBOOK_ANNOTATION = PREFIX + "playbook"  # During a pause: the process whose end is the end of the run.
 DISPLACED_KEPT = 20
 DURATION_SECONDS = 60
 RENEWAL_SECONDS = 15
@@ -155,6 +157,8 @@ class Lease:
 
     def _has_ended(self, lease: Json) -> bool:
         version, duration = lease["metadata"]["resourceVersion"], lease["spec"].get("leaseDurationSeconds", 0)
+        if has_ended((lease["metadata"].get("annotations") or {}).get(PLAYBOOK_ANNOTATION, "")):
+            return True
         if self._watched[0] != version:
             self._watched = (version, time.monotonic())
         return bool(time.monotonic() - self._watched[1] > duration or self._quiet > duration + SKEW_SECONDS)
@@ -170,6 +174,8 @@ class Lease:
         """It conflicts if another run was quicker."""
         started, now = (time.monotonic(), time.time()), timestamp_of(client.now(), micro=True)
         annotations = {HOLDER_ANNOTATION: _whoami(), DISPLACED_ANNOTATION: " ".join(displaced[-DISPLACED_KEPT:])}
+        if seconds > DURATION_SECONDS:
+            annotations[PLAYBOOK_ANNOTATION] = this_playbook()
         metadata = {"name": self._name, "labels": {CLUSTER_LABEL: self._cluster}, "annotations": annotations}
         spec = {
             "holderIdentity": holder,

@@ -37,7 +37,7 @@ def new_names(cluster: ClusterSpec, pool: PoolSpec, world: World, count: int, pr
 
 def refuse_clash(world: World, pool: PoolSpec, name: str) -> None:
     stranger = world.strangers.get((*world.places[pool.name], name))
-    field = f"{pool.path}.{'hosts' if pool.hosts else 'name'}"
+    field = f"{pool.path}.{'hosts' if pool.hosts else 'names' if pool.names else 'name'}"
     if stranger:
         cause = f": {stranger.reason.rstrip('.')}" if stranger.reason else ""
         hint = "We leave it untouched. " + ("Reset it, or list another." if pool.hosts else "Use another name.")

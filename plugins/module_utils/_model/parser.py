@@ -23,7 +23,7 @@ from .fields import (
 from .merge import merge
 from .rules import check_cluster
 from .sections import Hook, NodeKubeadm, Packages, Proxy, Rollout, Scripts, Ssh
-from .spec import ClusterSpec, Host, Inherited, PoolSpec
+from .spec import Bootstrap, ClusterSpec, Host, Inherited, PoolSpec
 from .unused import check_unused
 from .yaml_text import AsAnsible, read_document
 
@@ -72,11 +72,13 @@ def as_data(declaration: Any) -> Any:
 
 
 class Parser:
-    """`find` takes a backend's name and the path where it was written."""
+    """`find` takes a backend's name and the path where it was written. For `builds` see PoolSpec."""
 
-    def __init__(self, backend_names: tuple[str, ...], find: Callable[[str, str], BackendKind]) -> None:
+    def __init__(
+        self, backend_names: tuple[str, ...], find: Callable[[str, str], BackendKind], *, builds: bool = True
+    ) -> None:
         self._backend_names = backend_names
-        self._find = find
+        self._find, self._builds = find, builds
 
     def parse(self, declaration: Any) -> ClusterSpec:
         # Wider than the limits of one document in it, which are reported with that document's name.
@@ -115,7 +117,8 @@ class Parser:
         check_cluster(cluster)
         written = {pool.path: _written(item) for pool, item in zip(cluster.pools, raw_pools, strict=True)}
         check_unused(cluster, {"": _written(raw), **written})
-        each(lambda pool: self._find(pool.backend, pool.path).validate(pool, cluster), cluster.pools)
+        if self._builds:
+            each(lambda pool: self._find(pool.backend, pool.path).validate(pool, cluster), cluster.pools)
         return cluster
 
     def _with_service_cidr(self, cluster: ClusterSpec) -> ClusterSpec:
@@ -189,7 +192,16 @@ class Parser:
             raise InvalidInput(
                 f"{path}.{field}", f"is not for {values['backend']}.", hint="Use count, or backend: ssh."
             )
-        values |= {"takes_hosts": backend.takes_hosts, "counted": "count" in values}
+        if names := values.get("names"):
+            if backend.takes_hosts or values["bootstrap"] is not Bootstrap.NONE:
+                hint = "List given hosts under hosts." if backend.takes_hosts else "Nodes are numbered: use count."
+                raise InvalidInput(f"{path}.names", "is for new machines with bootstrap: none.", hint=hint)
+            if values.get("count", len(names)) != len(names):
+                raise InvalidInput(f"{path}.count", "differs from the number of names.", hint="Leave it out.")
+            values |= {"names": tuple(sorted(names)), "count": len(names)}
+        elif "names" in raw and "count" not in values and not backend.takes_hosts:
+            raise InvalidInput(f"{path}.names", "is empty.", hint="For no machines, write count: 0.")
+        values |= {"builds": self._builds, "takes_hosts": backend.takes_hosts, "counted": "count" in values}
         values["settings"] = self._settings(values["backend"], layers)
         values["remediation"] = values["remediation"] or backend.default_remediation
         values["kubeadm"] = _node_kubeadm(cluster.kubeadm, values.get("kubeadm", NodeKubeadm()))

@@ -24,6 +24,13 @@ SKIPPABLE = tuple(phase for phase in Phase if phase is not Phase.KUBEADM)
 HOOKABLE = tuple(phase for phase in Phase if phase is not Phase.READY)
 
 
+class Moment(StrEnum):
+    """What else in a node's life has hooks."""
+
+    UPGRADE = "upgrade"
+    REMOVE = "remove"
+
+
 class Reason(StrEnum):
     DONE = ""
     WAITING = "Waiting"

@@ -64,24 +64,25 @@ def refuse_fields(pool: PoolSpec, fields: Iterable[str], hint: str = "Remove it.
 def _check_names(cluster: ClusterSpec) -> None:
     pools: dict[Any, str] = {}
     hosts: dict[Any, str] = {}
-    numbered = {f"{cluster.name}-{pool.name}": pool for pool in cluster.pools if not pool.hosts}
+    numbered = {f"{cluster.name}-{pool.name}": pool for pool in cluster.pools if not pool.fixed_names}
     for pool in cluster.pools:
         _claim(pools, pool.name, f"{pool.path}.name", f"two pools are named {pool.name}")
         longest = cluster.machine_name(pool, max(2 * pool.count - 1, 0))
-        if not pool.hosts and len(longest) > 63:
+        if not pool.fixed_names and len(longest) > 63:
             raise InvalidInput(
                 f"{pool.path}.name", f"{longest} is over 63 characters.", hint="Shorten the cluster's or pool's name."
             )
-        for host in pool.hosts:
-            field = f"{pool.path}.hosts"
-            _claim(hosts, host.name, field, f"two machines are named {host.name}")
-            place = (host.address.lower(), host.ssh.port or 22, host.ssh.proxy_jump)
-            _claim(hosts, place, field, f"two machines have the address {host.address}")
-            match = re.fullmatch(r"(.+)-[0-9]+", host.name)
+        field = f"{pool.path}.{'names' if pool.names else 'hosts'}"
+        for name in (*pool.names, *(host.name for host in pool.hosts)):
+            _claim(hosts, name, field, f"two machines are named {name}")
+            match = re.fullmatch(r"(.+)-[0-9]+", name)
             if match and match[1] in numbered:
                 raise InvalidInput(
-                    field, f"{host.name} is also a name of pool {numbered[match[1]].name}.", hint="Rename the host."
+                    field, f"{name} is also a name of pool {numbered[match[1]].name}.", hint="Rename it."
                 )
+        for host in pool.hosts:
+            place = (host.address.lower(), host.ssh.port or 22, host.ssh.proxy_jump)
+            _claim(hosts, place, field, f"two machines have the address {host.address}")
 
 
 def _claim(taken: dict[Any, str], key: Any, field: str, problem: str) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
 from .fields import Choice, Integer, ListOf, MapOf, Section, Text, setting
-from .phases import HOOKABLE, SKIPPABLE, Phase
+from .phases import HOOKABLE, SKIPPABLE, Moment, Phase
 from .sections import (
     Disk,
     Drain,
@@ -100,19 +100,23 @@ class Inherited:
         Choice("permissive", "keep"), "What becomes of an enforcing SELinux on a new node.", "permissive"
     )
     skip_phases: tuple[Phase, ...] = setting(ListOf(Choice(*SKIPPABLE)), "Phases to leave out.", ())
-    hooks: Mapping[Phase, Hook] = setting(MapOf(Section(Hook), Choice(*HOOKABLE)), "Scripts around phases.", {})
+    hooks: Mapping[Phase | Moment, Hook] = setting(
+        MapOf(Section(Hook), Choice(*HOOKABLE, *Moment)), "Scripts around phases, and around upgrade and remove.", {}
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class PoolSpec(Inherited):
     """`settings` are those of its backend. `path` is where the user wrote it, for error messages.
 
-    takes_hosts: its backend's. counted: the user wrote its count, or its hosts.
+    takes_hosts: its backend's. counted: the user wrote its count, names or hosts.
+    builds: it says what its machines are made of. If not, they are only found, switched and deleted.
     """
 
     name: str = setting(DNS_LABEL, "Machines are named CLUSTER-POOL-NUMBER.")
     role: Role = setting(Choice(*Role), "What its nodes are.", Role.WORKER)
     count: int = setting(Integer(0, MAX_MACHINES), "The number of machines.", 1)
+    names: tuple[str, ...] = setting(ListOf(DNS_LABEL), "Their names, in place of count; with bootstrap: none.", ())
     hosts: tuple[Host, ...] = setting(ListOf(Section(Host)), "The machines of an ssh pool.", ())
     hosts_from: str = setting(Text(), "An inventory group that lists the machines of an ssh pool.", "")
     cpus: int | None = setting(Integer(1, 1024), "Virtual processors of each machine.", None)
@@ -135,6 +139,7 @@ class PoolSpec(Inherited):
     path: str = field(default="", compare=False)
     takes_hosts: bool = field(default=False, compare=False)
     counted: bool = field(default=True, compare=False)
+    builds: bool = field(default=True, compare=False)
 
     @property
     def is_control_plane(self) -> bool:
@@ -149,6 +154,19 @@ class PoolSpec(Inherited):
         if self.taints is None:
             return (Taint(key=CONTROL_PLANE_LABEL),) if self.is_control_plane else ()
         return self.taints
+
+    @property
+    def logs_in(self) -> bool:
+        return self.bootstrap in (Bootstrap.SSH, Bootstrap.SCRIPTS)
+
+    @property
+    def keeps_names(self) -> bool:
+        """A successor has the name of the machine that it replaces, and so must come after it."""
+        return self.takes_hosts or bool(self.names)
+
+    @cached_property
+    def fixed_names(self) -> Collection[str]:
+        return dict.fromkeys(self.names) or self.hosts_by_name
 
     @cached_property
     def hosts_by_name(self) -> Mapping[str, Host]:
@@ -198,6 +216,18 @@ class ClusterSpec(Inherited):
 
     def machine_name(self, pool: PoolSpec, number: int) -> str:
         return f"{self.name}-{pool.name}-{number}"
+
+    def pool_of(self, name: str) -> PoolSpec | None:
+        """The one that lists this name, or would give it to a machine."""
+        number = name.rpartition("-")[2]
+        for pool in self.pools:
+            if name in pool.fixed_names or (number.isdecimal() and name == self.machine_name(pool, int(number))):
+                return pool
+        return None
+
+    def may_name(self, name: str) -> bool:
+        """Whether a stranger of this name could be in our way."""
+        return name.startswith(f"{self.name}-") or any(name in pool.fixed_names for pool in self.pools)
 
 
 @dataclass(frozen=True)

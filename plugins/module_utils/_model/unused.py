@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from .._errors import InvalidInput
 from .fields import join_path
-from .phases import Phase
+from .phases import Moment, Phase
 from .sections import Network
 from .spec import Bootstrap, ClusterSpec, PoolSpec
 
@@ -61,7 +61,9 @@ def _cluster_needs(cluster: ClusterSpec, written: Collection[str]) -> dict[str, 
     return needs | ({"cloud_provider": _KUBEADM} if cluster.cloud_provider != "none" else {})
 
 
-def _hook(phase: Phase, cluster: ClusterSpec) -> _Need:
+def _hook(phase: Phase | Moment, cluster: ClusterSpec) -> _Need:
+    if isinstance(phase, Moment):
+        return (lambda pool: pool.logs_in), "bootstrap: ssh or scripts"
     if phase is Phase.NETWORK and cluster.network.cni != "builtin":
         return (lambda _: False), "network.cni: builtin"
     if phase is Phase.ENDPOINT and (cluster.api_endpoint or cluster.kube_vip):

@@ -210,7 +210,7 @@ class ApiAccess:
             raise found.refusal
         if found.is_down or not machine.confirmed:
             cause = machine.reason.rstrip(".") or f"it is {machine.state}"
-            return ApiSearch(ApiState.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {cause}.")
+            return ApiSearch(ApiState.UNKNOWN, self._silence(found, f"{cause}."))
         try:
             shell = self._logins.connect(found)
             with contextlib.ExitStack() as on_error:
@@ -220,10 +220,12 @@ class ApiAccess:
         except (Unreachable, Denied) as error:
             if isinstance(error, Denied) and not self._logins.may_be_booting(found):
                 raise
-            return ApiSearch(
-                ApiState.UNKNOWN, f"{found.name} may hold the cluster and cannot be asked: {error}", may_wake=True
-            )
+            return ApiSearch(ApiState.UNKNOWN, self._silence(found, str(error)), may_wake=True)
         return read
+
+    def _silence(self, found: FoundMachine, cause: str) -> str:
+        what = "is booting" if self._logins.is_new(found) else "may hold the cluster and cannot be asked"
+        return f"{found.name} {what}: {cause}"
 
     def _try(self, found: FoundMachine) -> ApiSearch:
         read = self._read(found)

@@ -25,8 +25,8 @@ from .._model.yaml_text import MAX_BYTES
 _Level = TypeVar("_Level", ClusterSpec, PoolSpec, Host)
 
 
-def parse_cluster(declaration: Any, registry: Registry) -> ClusterSpec:
-    return registry.parse(as_data(declaration))
+def parse_cluster(declaration: Any, registry: Registry, *, builds: bool = True) -> ClusterSpec:
+    return registry.parse(as_data(declaration), builds=builds)
 
 
 def load(cluster: ClusterSpec, credentials: Credentials) -> Declaration:

@@ -14,6 +14,7 @@ from .._host.ssh.keys import FILE_FIELD, keys_to_admit
 from .._host.ssh.pins import Pins
 from .._model.credentials import Credentials
 from .._model.digest import digest
+from .._model.machine import State
 from .._model.node import Node
 from .._model.spec import Bootstrap, PoolSpec
 from .._model.world import FoundMachine
@@ -107,10 +108,16 @@ class Logins:
                     raise
                 return NotYet(str(error))
 
+        what = "the boot" if self.is_new(found) else "SSH"
         timeout = GIVEN_HOST_SECONDS if found.spec.host else self._fleet.timeout("boot", found.spec.pool)
         return wait_for(
-            attempt, subject=found.name, what="SSH", timeout=timeout * patient, progress=self._progress, interval=1
+            attempt, subject=found.name, what=what, timeout=timeout * patient, progress=self._progress, interval=1
         )
+
+    def is_new(self, found: FoundMachine) -> bool:
+        """It is known to be at its first boot."""
+        young = found.machine.created is not None or found.machine.state is State.STARTING
+        return young and not found.is_down and self.may_be_booting(found)
 
     def may_be_booting(self, found: FoundMachine) -> bool:
         """Until cloud-init has made our user, a new machine rejects our key."""

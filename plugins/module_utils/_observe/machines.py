@@ -17,7 +17,6 @@ from .._model.digest import digest
 from .._model.fields import Section
 from .._model.journal import NotedHost
 from .._model.machine import Drift, Machine, Marks, State
-from .._model.naming import number_of
 from .._model.node import Node
 from .._model.sections import Ssh
 from .._model.spec import Bootstrap, Host, Inherited, MachineSpec, PoolSpec, Role
@@ -176,8 +175,8 @@ class Fleet:
 
     def _look_up(self, name: str) -> MachineListing:
         """A listing that has at least this machine, if it exists. The usual case needs no list of all the others."""
-        pool = next((p for p in self._cluster.pools if name == self._cluster.machine_name(p, number_of(name))), None)
-        machine = self.backend(pool).find(name) if pool else None
+        pool = self._cluster.pool_of(name)
+        machine = self.backend(pool).find(name) if pool and not pool.takes_hosts else None
         if pool is None or machine is None:
             return self.list_machines()
         listing = MachineListing()
@@ -229,7 +228,7 @@ class Fleet:
             return
         if spec is None or spec.host is None:
             marks = machine.marks
-            name = marks.pool if marks else machine.name.removeprefix(f"{self._cluster.name}-").rpartition("-")[0]
+            name = marks.pool if marks else self._pool_by_name(machine.name)
             pool = self._pools.get(name)
             if pool is None or (pool is not lister and self.place(pool) != self.place(lister)):
                 pool = self._dropped_pool(lister.backend, name, marks.role if marks else Role.WORKER, lister.settings)
@@ -241,11 +240,15 @@ class Fleet:
             )
         listing.machines[machine.name] = self._found(spec, _unless_damaged(machine))
 
+    def _pool_by_name(self, name: str) -> str:
+        pool = self._cluster.pool_of(name)
+        return pool.name if pool else name.removeprefix(f"{self._cluster.name}-").rpartition("-")[0]
+
     def _found(self, spec: MachineSpec, machine: Machine) -> FoundMachine:
         if spec.pool is not self._pools.get(spec.pool.name):
             return FoundMachine(spec, machine, self.place(spec.pool))
         drift: list[Drift] = []
-        if machine.marks and machine.confirmed:
+        if machine.marks and machine.confirmed and spec.pool.builds:
             # A mark that a machine lacks was not known to its release, but for that of disks, which says "none".
             has, wanted = ({"disks": "", **built} for built in (machine.marks.built, self.built(spec)))
             drift = [Drift(name, False) for name, value in wanted.items() if has.get(name, value) != value]

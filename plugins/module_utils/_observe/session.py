@@ -46,7 +46,8 @@ class ClusterSession:
         self.credentials = parse_credentials(call.params.get("credentials"), os.environ)
         for secret in self.credentials.secrets():
             self.progress.hide(secret)
-        self.declared = load(parse_cluster(call.params["cluster"], clients.registry), self.credentials)
+        parsed = parse_cluster(call.params["cluster"], clients.registry, builds=call.params.get("builds", True))
+        self.declared = load(parsed, self.credentials)
         self.cluster = cluster = self.declared.cluster
         self.run_id = _RUN_ID.parse(call.params.get("run_id") or secrets.token_hex(6), "run_id")
         self.changed = False

@@ -17,9 +17,9 @@ from .._model.digest import authority_of, digest
 from .._model.fields import nearest
 from .._model.journal import Journal, NotedHost
 from .._model.machine import CLUSTER_LABEL
-from .._model.naming import number_of
 from .._model.node import Node
 from .._model.quorum import Member
+from .._model.scope import Scope
 from .._model.spec import Bootstrap, Role
 from .._model.world import ApiState, FoundMachine, World
 from .._waiting import NotYet, side_by_side
@@ -90,13 +90,23 @@ def has_api(session: ClusterSession) -> bool:
     return fresh.find_api(session, listing).api is ApiState.UP
 
 
+def check_scope(session: ClusterSession, scope: Scope, world: World) -> Scope:
+    """A pool that was dropped counts for as long as it has machines."""
+    check_names(session, sorted(scope.names or ()), world)
+    known = {*(pool.name for pool in session.cluster.pools), *(node.pool for node in world.nodes.values())}
+    known |= {found.spec.pool.name for found in world.machines.values()}
+    for name in sorted(scope.pools - known):
+        raise InvalidInput("pools", f"{name!r} is not a pool.", hint=nearest(name, sorted(known)))
+    return scope
+
+
 def check_names(session: ClusterSession, names: Sequence[str] | None, world: World) -> None:
     """Each must be one that the declaration could give, or that a machine, Node or etcd member has."""
     cluster = session.cluster
     known = {*world.machines, *world.nodes, *(host.name for pool in cluster.pools for host in pool.hosts)}
     known |= {member.label for member in world.members or ()}
     for name in names or ():
-        if name not in known and all(name != cluster.machine_name(pool, number_of(name)) for pool in cluster.pools):
+        if name not in known and cluster.pool_of(name) is None:
             hint = nearest(name, known) if known else ""
             raise InvalidInput("names", f"{name!r} is no machine of {cluster.name}.", hint=hint)
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator
+from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
 from .._errors import InvalidInput, MachinistError, Stale
 from .._host.kubeadm_config import NodeInputs
 from .._host.packages import packages_script
-from .._host.probe import Probe, probe
+from .._host.probe import Probe, log_of, probe
 from .._host.script import WARNING, Script
 from .._host.shell import Result, ScriptFailed, Shell
 from .._host.staging import packages_folder, stage_files
@@ -75,7 +76,8 @@ class Visit:
             return
         with self.phase(script.name):
             self.session.begin(self.name, f"phase {script.name}")
-            with self.session.progress.reminding(self.name, f"phase {script.name} is still running"):
+            news = partial(self._last_line, script.name)
+            with self.session.progress.reminding(self.name, f"phase {script.name} is still running", news):
                 result: Result = wait_for(
                     lambda: self.shell.run(script, timeout=self._timeout),
                     subject=self.name,
@@ -89,6 +91,12 @@ class Visit:
             if line.startswith(WARNING):
                 self.context.warn(self.name, line.removeprefix(WARNING))
         self.conditions[script.name] = Condition(digest=script.job.digest if script.job else "")
+
+    def _last_line(self, phase: str) -> str:
+        with contextlib.suppress(MachinistError):
+            lines = log_of(self.shell, phase).splitlines() or [""]
+            return "".join(filter(str.isprintable, lines[-1]))
+        return ""
 
     def install(self, *, kubeadm: Version, kubelet: Version | None) -> None:
         """The phase packages. Without `kubelet`, only kubeadm and the images change."""

@@ -154,7 +154,8 @@ class Census:
         """Whether it has no place in a pool, whatever the count."""
         world, name, pool = self._world, found.name, self._cluster.pool(found.spec.pool.name)
         node, entry = world.nodes.get(name), world.work_on(name)
-        unlisted = pool is not None and found.spec.host is not None and name not in pool.hosts_by_name
+        listed_by_name = pool is not None and (found.spec.host is not None or bool(pool.names))
+        unlisted = pool is not None and listed_by_name and name not in pool.fixed_names
         begun = (entry and entry.work is Work.REMOVE) or found.machine.state is State.DELETING
         if not found.machine.confirmed or name in world.elsewhere:
             if pool is None or unlisted or begun or name in world.elsewhere or (node and name in self._forget):
@@ -174,7 +175,8 @@ class Census:
             dropped = found.spec.pool.name
             self._leave(name, f"pool {dropped} is not declared", approval=f"drops pool {dropped}")
         elif unlisted:
-            self._leave(name, f"it is not among the hosts of pool {pool.name}", approval=self._emptying(pool))
+            among = "names" if pool.names else "hosts"
+            self._leave(name, f"it is not among the {among} of pool {pool.name}", approval=self._emptying(pool))
         elif self._is_unjoined(found) and (changes := needing_replacement(self._sequences.declared, world, found)):
             reason = f"not yet a node, and {in_words(changes)}"
             self._leave(name, reason, first=True, approval="replaces machines")
@@ -195,7 +197,7 @@ class Census:
 
     def _emptying(self, pool: PoolSpec) -> str:
         """An inventory that came back empty, or somebody else's list of hosts, must not pass for a decision."""
-        machines = (self._world.machines.get(host.name) for host in pool.hosts)
+        machines = (self._world.machines.get(name) for name in pool.fixed_names)
         stays = any(found and (found.machine.marks or found.name in self._world.nodes) for found in machines)
         return "" if stays else f"removes every host of pool {pool.name}"
 
@@ -239,9 +241,9 @@ class Census:
             self._leave(found.name, reason, approval=approval, outdated=outdated)
         gone = {*self.leaving} - {name for name, departure in self.leaving.items() if departure.forget}
         self.staying[pool.name] = members = [found for found in members if found.name not in gone]
-        if pool.takes_hosts:
+        if pool.keeps_names:
             present = {*(found.name for found in members), *self.held}
-            self.coming[pool.name] = [host.name for host in pool.hosts if host.name not in present]
+            self.coming[pool.name] = [name for name in pool.fixed_names if name not in present]
         else:
             self.coming[pool.name] = self.take_names(pool, pool.count - self.present(pool))
 

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from .._model.declaration import Declaration
 from .._model.journal import Work
 from .._model.node import Activity
+from .._model.scope import Scope
 from .._model.spec import Bootstrap
 from .._model.unchangeable import too_new
 from .._model.world import FoundMachine, World
+from . import housekeeping
 from .census import Census
 from .costs import holds_volumes
-from .operation import Kind, Stage
+from .operation import Kind, Pause, Stage
 from .plan import Action, Plan, Step
 from .sequences import Sequences
 
 
-def evacuate(declared: Declaration, world: World, names: Sequence[str] | None) -> Plan:
-    sequences = Sequences(declared, world, keeps_going=True)
+def evacuate(declared: Declaration, world: World, scope: Scope, pauses: Collection[Pause] = ()) -> Plan:
+    sequences = Sequences(declared, world, pauses=pauses, keeps_going=True)
     census = Census(sequences, decides=False)
     machines = [found for pool in declared.cluster.pools for found in census.staying[pool.name]]
-    chosen = [found for found in machines if names is None or found.name in names]
+    chosen = [found for found in machines if scope.takes(found.name, found.spec.pool.name)]
     problems: list[str] = []
     steps = [step for found in chosen for step in evacuation_steps(sequences, census, found, problems)]
+    ends = housekeeping.of_pauses(sequences, census, steps)
+    steps += [step for step in ends if scope.takes(step.machine, step.pool)]
     return sequences.plan(steps, problems=problems)
 
 

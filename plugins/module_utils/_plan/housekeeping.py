@@ -108,6 +108,11 @@ def of_journal(sequences: Sequences, census: Census, steps: Sequence[Step]) -> l
     return [*tidy, *_hosts(sequences, census)]
 
 
+def of_pauses(sequences: Sequences, census: Census, steps: Sequence[Step]) -> list[Step]:
+    """For a goal that leaves the journal to provision: the chains that lack only the user's tasks, and their end."""
+    return [s for s in of_journal(sequences, census, steps) if any(op.kind is Kind.PAUSE for op in s.operations)]
+
+
 def _hosts(sequences: Sequences, census: Census) -> list[Step]:
     world, noted = sequences.world, sequences.world.journal.hosts
     declared = {host.name: (pool, host) for pool in sequences.cluster.pools for host in pool.hosts}

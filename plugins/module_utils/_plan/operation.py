@@ -38,6 +38,7 @@ class Kind(StrEnum):
     AWAIT_JOIN = auto()
     FINISH_JOIN = auto()
     CONFIGURE = auto()
+    HOOK = auto()
     MAP_ENDPOINTS = auto()
 
     ANNOUNCE_VERSION = auto()

@@ -72,6 +72,10 @@ class Step:
     def word(self) -> str:
         return str(Action.REMOVE if self.action in REMOVALS else self.action)
 
+    @property
+    def title(self) -> str:
+        return f"{self.word} {self.machine or 'the cluster'}"
+
     def result(self) -> dict[str, Any]:
         return {
             "action": self.word,
@@ -89,6 +93,7 @@ class Plan:
 
     closing: operations that belong to no one step. problems: what is wrong, and beyond this plan.
     whole: the plan that this is a selection of. unmet: what that selection depends on and may not take.
+    left_out: the steps that names or pools leave out. unapproved: those that have come since a pause.
     places: where it acts. notes: what else its reader must know.
     """
 
@@ -101,6 +106,8 @@ class Plan:
     partial: bool = False
     whole: Plan | None = None
     unmet: str = ""
+    left_out: str = ""
+    unapproved: str = ""
     places: Sequence[str] = ()
     notes: Sequence[str] = ()
 

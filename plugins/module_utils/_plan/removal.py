@@ -8,23 +8,30 @@ from collections.abc import Collection, Sequence
 from .._errors import Refused
 from .._model.declaration import Declaration
 from .._model.naming import some
+from .._model.phases import Moment
 from .._model.unchangeable import check_unchangeable
 from .._model.world import ApiState, World
 from . import housekeeping
 from .census import Census, Departure, orphan_warning, removal_step, require_own_cluster
-from .chain import Chain
-from .operation import Kind, Lock, Stage
+from .chain import Chain, Subject
+from .operation import Kind, Lock, Pause, Stage
 from .plan import Action, Plan, Step
 from .sequences import Sequences
 
 
-def remove_named(declared: Declaration, world: World, names: Sequence[str], forget: Collection[str] = ()) -> Plan:
+def remove_named(
+    declared: Declaration,
+    world: World,
+    names: Sequence[str],
+    forget: Collection[str] = (),
+    pauses: Collection[Pause] = (),
+) -> Plan:
     """Whatever the counts say, and whatever else is wrong with the cluster."""
     check_unchangeable(declared, world, forget)
     require_own_cluster(world)
     if world.api is ApiState.LOST:
         raise Refused(world.problem, hint="Use machine_delete.")
-    sequences = Sequences(declared, world)
+    sequences = Sequences(declared, world, pauses=pauses)
     census = Census(sequences, forget)
     unread = [name for name in names if name in world.machines and not world.machines[name].machine.confirmed]
     if orphans := [name for name in names if name in (*census.orphans, *unread) and name not in census.leaving]:
@@ -35,7 +42,19 @@ def remove_named(declared: Declaration, world: World, names: Sequence[str], forg
     steps = [
         step for step in housekeeping.stale_members(sequences, census, []) if step.machine in {*names} - {*present}
     ]
-    return sequences.plan([*steps, *_removals(sequences, departures)])
+    return sequences.plan([*steps, *_awaiting_tasks(sequences, names), *_removals(sequences, departures)])
+
+
+def _awaiting_tasks(sequences: Sequences, names: Collection[str]) -> list[Step]:
+    """Machines that are gone, and whose removal lacks only the user's tasks."""
+    world, steps = sequences.world, []
+    for name, entry in sorted(world.journal.machines.items()):
+        gone = name not in world.machines and name not in world.nodes
+        if gone and name in names and Pause.AFTER_REMOVE in entry.pauses and not sequences.is_held(entry):
+            chain = sequences.chain(Stage.SHRINK, name)
+            sequences.end_removal(chain, Subject(name, entry.pool), entry)
+            steps.append(Step(Action.TIDY, name, entry.pool, "its removal lacks your tasks", chain.take(), begun=True))
+    return steps
 
 
 def _removals(sequences: Sequences, departures: dict[str, Departure]) -> list[Step]:
@@ -51,10 +70,14 @@ def _removals(sequences: Sequences, departures: dict[str, Departure]) -> list[St
     return steps
 
 
-def delete_named(declared: Declaration, world: World, names: Sequence[str], *, force: bool) -> Plan:
-    """The machines alone, with no drain and no word to the cluster."""
+def refuse_strangers(world: World, names: Sequence[str]) -> None:
     if strangers := sorted({name for _, _, name in world.strangers} & set(names) - world.machines.keys()):
         raise Refused(f"{some(strangers)} is not ours.", hint="We leave it untouched.")
+
+
+def delete_named(declared: Declaration, world: World, names: Sequence[str], *, force: bool) -> Plan:
+    """The machines alone, with no drain and no word to the cluster."""
+    refuse_strangers(world, names)
     sequences = Sequences(declared, world)
     present = [name for name in dict.fromkeys(names) if name in world.machines]
     unknown = world.api is ApiState.UNKNOWN
@@ -84,13 +107,15 @@ def delete_named(declared: Declaration, world: World, names: Sequence[str], *, f
     return sequences.plan(steps)
 
 
-def tear_down(declared: Declaration, world: World, forget: Collection[str] = ()) -> Plan:
+def tear_down(
+    declared: Declaration, world: World, forget: Collection[str] = (), pauses: Collection[Pause] = ()
+) -> Plan:
     """While an orphan is left the control planes stay, as their cluster is the only record of it."""
     cluster = declared.cluster
     if cluster.join and world.api is not ApiState.UP:
         raise Refused(f"Our nodes cannot be drained, so nothing is destroyed. {world.problem}")
     require_own_cluster(world)
-    sequences = Sequences(declared, world)
+    sequences = Sequences(declared, world, pauses=pauses)
     names = sorted({*world.machines, *world.nodes})
     lost = [name for name in names if _is_out_of_reach(world, name)]
     orphans = [name for name in lost if name not in forget]
@@ -100,7 +125,7 @@ def tear_down(declared: Declaration, world: World, forget: Collection[str] = ())
         for backend, why in world.unlisted.items()
         if backend in (cluster.backend, *cluster.backend_settings)
     ]
-    steps = []
+    steps = _awaiting_tasks(sequences, world.journal.machines.keys()) if cluster.join else []
     for name in sorted(set(names) - set(orphans), key=lambda name: (world.is_control_plane(name), name)):
         if step := _teardown_step(sequences, name, len(names), forget=name in lost, keeps_cluster=bool(problems)):
             steps.append(step)
@@ -141,8 +166,10 @@ def _teardown_step(sequences: Sequences, name: str, among: int, *, forget: bool,
     )
     if control_plane:
         chain.lock = Lock.LAST_OF_LEASE
-        if sequences.cluster.kubeconfig:
-            chain.add(Kind.REMOVE_KUBECONFIG, sequences.subject(name))
+    for when in ("before", "after"):
+        sequences.hook(chain, sequences.subject(name), Moment.REMOVE, when)
+    if control_plane and sequences.cluster.kubeconfig:
+        chain.add(Kind.REMOVE_KUBECONFIG, sequences.subject(name))
     sequences.destroy(chain, name, whatever_its_node=True, **({"address": host.address} if host else {}))
     return Step(Action.REMOVE, name, pool, "teardown", chain.take(), approval=approval)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from .._errors import InvalidInput, Refused
 from .._model.declaration import Declaration
@@ -11,6 +11,7 @@ from .._model.health import Diagnosis, Repair, diagnose
 from .._model.journal import MACHINE, Work
 from .._model.naming import refuse_clash, some
 from .._model.node import Activity, Node
+from .._model.scope import Scope
 from .._model.sections import Limits
 from .._model.spec import PoolSpec
 from .._model.unchangeable import check_unchangeable, too_new
@@ -22,20 +23,29 @@ from .converge import wake
 from .costs import holds_volumes
 from .evacuation import evacuation_steps, is_evacuating
 from .ladder import gentle_repairs
-from .operation import Kind, Stage
+from .narrowing import narrowed
+from .operation import Kind, Pause, Stage
 from .plan import Action, Plan, Step
 from .sequences import Sequences
 
 MAX_TRIES = 3
 
 
-def repair(declared: Declaration, world: World, *, spare: Collection[str] = ()) -> Plan:
+def repair(
+    declared: Declaration,
+    world: World,
+    scope: Scope,
+    *,
+    spare: Collection[str] = (),
+    prefer: Sequence[str] = (),
+    pauses: Collection[Pause] = (),
+) -> Plan:
     """`spare` are machines that were started a moment ago, and whose Nodes have had no time to report."""
     check_unchangeable(declared, world)
     require_own_cluster(world)
-    sequences = Sequences(declared, world, keeps_going=True)
+    sequences = Sequences(declared, world, pauses=pauses, keeps_going=True)
     if world.api in (ApiState.UP, ApiState.UNUSED):
-        return _Repair(sequences, spare).plan()
+        return narrowed(_Repair(sequences, scope, spare, prefer).plan(), world, scope)
     # Without the API no machine can be judged. Switching a control plane on is the one repair that needs none.
     pools = {pool.name for pool in declared.cluster.control_plane_pools if pool.remediation != "none"}
     plan = wake(sequences, [found for found in world.machines.values() if found.spec.pool.name in pools])
@@ -47,9 +57,9 @@ def repair(declared: Declaration, world: World, *, spare: Collection[str] = ()) 
 class _Repair:
     """Dead control planes come first, then new ones, then those that still serve, and then the workers."""
 
-    def __init__(self, sequences: Sequences, spare: Collection[str]) -> None:
+    def __init__(self, sequences: Sequences, scope: Scope, spare: Collection[str], prefer: Sequence[str]) -> None:
         self.sequences, self.cluster, self.world, self.spare = sequences, sequences.cluster, sequences.world, spare
-        self.census = Census(sequences, decides=False)
+        self.scope, self.census = scope, Census(sequences, prefer=prefer, decides=False)
         self.steps: list[Step] = []
         self.warnings = list(self.world.unlisted.values())
         self.problems = list(self.census.problems)
@@ -62,6 +72,7 @@ class _Repair:
         self._require_few()
         if any(step.pool in (pool.name for pool in self.cluster.control_plane_pools) for step in self.steps):
             self.steps += housekeeping.stale_members(self.sequences, self.census, [])
+        self.steps += housekeeping.of_pauses(self.sequences, self.census, self.steps)
         self.steps.sort(key=lambda step: step.operations[0].stage)
         return self.sequences.plan(self.steps, warnings=self.warnings, problems=self.problems)
 
@@ -152,7 +163,7 @@ class _Repair:
                 self.warnings.append(f"{name} will not be replaced, should that be needed: {obstacle}")
             return False
         chain.add(Kind.RECHECK, self.sequences.subject(name), before="replace")
-        successor = (name if pool.takes_hosts else self.census.take_names(pool, 1)[0]) if needed else ""
+        successor = (name if pool.keeps_names else self.census.take_names(pool, 1)[0]) if needed else ""
         self._replace(name, successor, pool, chain, diagnosis.reason if certain else "if that does not help")
         return True
 
@@ -171,7 +182,7 @@ class _Repair:
 
     def _replace(self, name: str, successor: str, pool: PoolSpec, chain: Chain, reason: str) -> None:
         sequences, exists = self.sequences, name in self.world.machines
-        self._deletions -= exists or not successor
+        self._deletions -= (exists or not successor) and self.scope.takes(name, pool.name)
         if not successor:
             sequences.remove(chain, name)
             self.steps.append(Step(Action.REMOVE, name, pool.name, f"{reason}; its pool can spare it", chain.take()))

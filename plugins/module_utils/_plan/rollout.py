@@ -166,7 +166,7 @@ class Rollout:
         world, draft, sequences = self._world, self._draft, self._sequences
         outdated = [each for each in every if each.replacement]
         outdated.sort(key=lambda each: not self._census.is_broken(world.machines[each.name]))
-        names = [each.name for each in outdated] if pool.takes_hosts else self._census.take_names(pool, len(outdated))
+        names = [each.name for each in outdated] if pool.keeps_names else self._census.take_names(pool, len(outdated))
         dead = [e for e in outdated if pool.is_control_plane and sequences.is_dead_member(e.name)]
         self.gone.update(each.name for each in dead)
         promised = [

@@ -24,7 +24,7 @@ def select(plan: Plan, wanted: Choice, *, may_bring: Choice = lambda step: False
                 pending.append(index)
             else:
                 unmet.add(index)
-    needed = some([_named(plan.steps[index]) for index in sorted(unmet)])
+    needed = some([plan.steps[index].title for index in sorted(unmet)])
     return dataclasses.replace(
         plan,
         steps=[plan.steps[index] for index in sorted(chosen)],
@@ -34,8 +34,13 @@ def select(plan: Plan, wanted: Choice, *, may_bring: Choice = lambda step: False
 
 
 def within(plan: Plan, approved: Collection[str]) -> Plan:
-    """For a run that goes on after a pause: the steps that were approved whole, and depend on no others."""
-    steps = [step for step in plan.steps if all(operation.id in approved for operation in step.operations)]
+    """For a run that goes on after a pause: the steps that were approved whole, and depend on no others.
+
+    They are taken from the whole plan, as a selection no longer depends on the last of what it once brought along.
+    """
+    steps = [
+        step for step in (plan.whole or plan).steps if all(operation.id in approved for operation in step.operations)
+    ]
     while True:
         present = {operation.id for step in steps for operation in step.operations}
         kept = [step for step in steps if all(present.issuperset(op.predecessors) for op in step.operations)]
@@ -43,11 +48,6 @@ def within(plan: Plan, approved: Collection[str]) -> Plan:
             break
         steps = kept
     taken = set(map(id, steps))
-    left = some([_named(step) for step in plan.steps if id(step) not in taken])
-    problems = [f"Things changed during a pause, and these steps need a new plan: {left}."] * bool(left)
+    left = some([step.title for step in plan.steps if id(step) not in taken])
     closing = [operation for operation in plan.closing if operation.id in approved]
-    return dataclasses.replace(plan, steps=steps, closing=closing, whole=plan, problems=[*plan.problems, *problems])
-
-
-def _named(step: Step) -> str:
-    return f"{step.word} {step.machine or 'the cluster'}"
+    return dataclasses.replace(plan, steps=steps, closing=closing, whole=plan.whole or plan, unapproved=left)

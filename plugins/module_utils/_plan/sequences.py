@@ -7,8 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .._model.declaration import Declaration
+from .._model.digest import digest
 from .._model.journal import ARRIVAL, MACHINE, Entry, Work
 from .._model.machine import State
+from .._model.phases import Moment
 from .._model.spec import Bootstrap, Host, PoolSpec
 from .._model.world import ApiState, FoundMachine, World
 from .chain import Chain, Subject
@@ -64,11 +66,11 @@ class Sequences:
             return self.control_planes
         return self.failures("drains", among, PARALLEL_DRAINS) if self.has_api else self.failures("deletions", among)
 
-    def create(self, chain: Chain, name: str, pool: PoolSpec, *, among: int = 0) -> Subject:
+    def create(self, chain: Chain, name: str, pool: PoolSpec, *, among: int = 0, anew: bool = False) -> Subject:
         """`among` is the number of machines that are made side by side, of which `limits.max_failures` may fail."""
         found, host, place = self.world.machines.get(name), pool.hosts_by_name.get(name), self.world.places[pool.name]
         budget = self.failures(place[0], among, self.world.listed[place])
-        subject = Subject(name, pool.name, found.machine.uid if found and not host else "")
+        subject = Subject(name, pool.name, found.machine.uid if found and not (host or anew) else "")
         where = _way_to(host, node_ip=host.node_ip) if host else {"where": self.world.where.get(place, "")}
         chain.add(Kind.CREATE, subject, budgets=[budget], target=self.declared.target_of(pool), **where)
         return subject
@@ -141,10 +143,12 @@ class Sequences:
         ]
         if drains:
             self._pause(chain, subject, Pause.BEFORE_DRAIN, entry, work=str(Work.REMOVE))
+        undoable += self.hook(chain, subject, Moment.REMOVE, "before") if found else []
         if control_plane and world.facts.stable_name:
             undoable.append(chain.add(Kind.MAP_ENDPOINTS, subject, others=self._workers()))
         if drains:
             undoable.append(self._drain(chain, subject, Work.REMOVE, entry))
+        undoable += self.hook(chain, subject, Moment.REMOVE, "after") if found else []
         if control_plane:
             undoable.append(chain.add(Kind.REMOVE_MEMBER, subject, gate=gate))
         if found:
@@ -176,7 +180,7 @@ class Sequences:
     def removes_first(self, name: str, pool: PoolSpec) -> bool:
         """A dead member must leave etcd before another can join."""
         dead = pool.is_control_plane and self.is_dead_member(name)
-        return pool.takes_hosts or pool.rollout.max_surge.amount == 0 or dead
+        return pool.keeps_names or pool.rollout.max_surge.amount == 0 or dead
 
     def replace(
         self,
@@ -206,18 +210,20 @@ class Sequences:
             self.remove(chain, name)
         if then:
             then.wait_for(*chain.after)
-        self.arrive(then or chain, successor, pool, noted=noted, repair=repair)
+        self.arrive(then or chain, successor, pool, noted=noted, repair=repair, anew=successor == name)
         if not first:
             self.remove(chain, name)
         return ["; then ".join(words if first else reversed(words))]
 
-    def arrive(self, chain: Chain, name: str, pool: PoolSpec, *, noted: bool, repair: bool = False) -> None:
-        """A machine that takes the place of another, from its creation unless that is done."""
+    def arrive(
+        self, chain: Chain, name: str, pool: PoolSpec, *, noted: bool, repair: bool = False, anew: bool = False
+    ) -> None:
+        """A machine that takes the place of another, from its creation unless that is done. `anew`: of its namesake."""
         found = self.world.machines.get(name)
-        if found and found.machine.state is not State.INCOMPLETE and not noted:
+        if found and found.machine.state is not State.INCOMPLETE and not (noted or anew):
             subject = Subject(name, pool.name, found.machine.uid)
         else:
-            subject = self.create(chain, name, pool)
+            subject = self.create(chain, name, pool, anew=anew)
         if not pool.makes_nodes:
             chain.add(Kind.AWAIT_RUNNING, subject)
             return
@@ -246,13 +252,23 @@ class Sequences:
             if drains:
                 self._pause(chain, subject, Pause.BEFORE_DRAIN, entry, work=str(work))
                 self._drain(chain, subject, work, entry)
+            if work is Work.UPDATE:
+                self.hook(chain, subject, Moment.UPGRADE, "before")
         for kind, arguments in deeds:
             chain.add(kind, subject, gate=gate, **arguments)
         chain.add(Kind.AWAIT_HEALTHY, subject, work=str(work))
+        if work is Work.UPDATE:
+            self.hook(chain, subject, Moment.UPGRADE, "after")
         if drains:
             chain.add(Kind.ABANDON, subject, undoes=chain.added[start:], work=str(work))
             self._pause(chain, subject, Pause.BEFORE_RELEASE, entry)
         self.release(chain, name)
+
+    def hook(self, chain: Chain, subject: Subject, moment: Moment, when: str) -> list[Operation]:
+        """The user's script, if the machine's pool has one there."""
+        pool = found.spec.pool if (found := self.machine(subject.machine)) else None
+        script = getattr(pool.hooks.get(moment), when, "") if pool and pool.logs_in else ""
+        return [chain.add(Kind.HOOK, subject, of=str(moment), when=when, script=digest(script))] if script else []
 
     def mark(self, chain: Chain, name: str, work: Work, *points: Pause, gated: bool = True) -> None:
         if self.has_api and self.world.machines[name].spec.pool.makes_nodes:

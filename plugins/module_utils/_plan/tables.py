@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._model.spec import ClusterSpec
 from .operation import Gate, Operation
 from .plan import REMOVALS, Action, Plan, Step
 
@@ -39,7 +38,8 @@ def _kind_of(step: Step) -> object:
 def summary(plan: Plan) -> list[str]:
     """All that a person needs to approve it."""
     needs = [f"Needs machinist_confirm: it {reason}" for reason in plan.approvals]
-    rest = [*plan.places, *plan.notes, f"Digest: {plan.digest}", *needs]
+    left = [f"Left out by names or pools: {plan.left_out}"] * bool(plan.left_out)
+    rest = [*plan.places, *plan.notes, *left, f"Digest: {plan.digest}", *needs]
     return [*table(plan.steps), *(rest if plan.operations else [])]
 
 
@@ -54,7 +54,11 @@ def operation_lines(plan: Plan) -> list[str]:
     return [*lines, *(["at the end:", *closing] if closing else [])]
 
 
-def as_declared(cluster: ClusterSpec) -> str:
+def as_declared(plan: Plan) -> str:
+    """For a plan without steps."""
+    cluster = plan.cluster
+    if plan.left_out:
+        return f"Those machines of {cluster.name} are as declared. Left out by names or pools: {plan.left_out}."
     counts = {"control plane": 0, "worker": 0, "machine": 0}
     for pool in cluster.pools:
         counts["control plane" if pool.is_control_plane else "worker" if pool.makes_nodes else "machine"] += pool.count

@@ -1,3 +1,2 @@
 ---
-machinist_credentials: {}
 machinist_check_timeout: 0

@@ -1,5 +1,4 @@
 ---
-machinist_credentials: {}
 machinist_confirm: ""
 machinist_forget: []
 machinist_add_hosts: true

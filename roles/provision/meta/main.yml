@@ -4,3 +4,5 @@ galaxy_info:
   description: Make the world equal the declaration
   license: GPL-3.0-or-later
   min_ansible_version: "2.19"
+dependencies:
+  - machinist.k8s.common

@@ -1,23 +1,26 @@
 ---
-- name: Refuse what would narrow the run, and be ignored
-  ansible.builtin.fail:
-    msg: "machinist_pools and machinist_names cannot narrow provision. Leave them out, or run upgrade."
-  when: machinist_pools | default([], true) | length > 0 or machinist_names | default([], true) | length > 0
-
 - name: Make the world equal the declaration
   machinist.k8s.cluster_apply:
     cluster: "{{ machinist_cluster }}"
     credentials: "{{ machinist_credentials }}"
+    names: "{{ machinist_names | default(omit) }}"
+    pools: "{{ machinist_pools }}"
     confirm: "{{ machinist_confirm }}"
     forget: "{{ machinist_forget }}"
     inventory: "{{ __machinist_adds_hosts }}"
+    pauses: "{{ __machinist_points | list }}"
   register: machinist_plan
+  when: __machinist_leads
 
-- name: Show the plan, or the time that each machine took
-  ansible.builtin.debug:
-    msg: "{{ machinist_plan.timing_table or machinist_plan.summary }}"
+- name: Go on after your tasks, or share the outcome
+  ansible.builtin.include_role:
+    name: machinist.k8s.common
+    tasks_from: end
+  vars:
+    __machinist_result: machinist_plan
+  when: not __machinist_leads or machinist_plan.paused | length > 0
 
 - name: Add the machines to the inventory
   machinist.k8s.add_machines:
     hosts: "{{ machinist_plan.inventory.hosts }}"
-  when: __machinist_adds_hosts
+  when: __machinist_leads and __machinist_adds_hosts

@@ -1,22 +1,24 @@
 ---
-- name: Refuse what would narrow the run, and be ignored
-  ansible.builtin.fail:
-    msg: "machinist_pools and machinist_names cannot narrow remediate. Leave them out."
-  when: machinist_pools | default([], true) | length > 0 or machinist_names | default([], true) | length > 0
-
 - name: Repair the machines
   machinist.k8s.node_remediate:
     cluster: "{{ machinist_cluster }}"
     credentials: "{{ machinist_credentials }}"
+    names: "{{ machinist_names | default(omit) }}"
+    pools: "{{ machinist_pools }}"
+    pauses: "{{ __machinist_points | list }}"
   register: machinist_remediation
+  when: __machinist_leads
 
-- name: Show the repairs
-  ansible.builtin.debug:
-    msg: "{{ machinist_remediation.summary if ansible_check_mode else machinist_remediation.table }}"
-  when: machinist_remediation.table | length > 0
+- name: Go on after your tasks, or share the outcome
+  ansible.builtin.include_role:
+    name: machinist.k8s.common
+    tasks_from: end
+  vars:
+    __machinist_result: machinist_remediation
+  when: not __machinist_leads or machinist_remediation.paused | length > 0
 
 - name: Keep the kubeconfig working
   machinist.k8s.cluster_kubeconfig:
     cluster: "{{ machinist_cluster }}"
     credentials: "{{ machinist_credentials }}"
-  when: machinist_remediation.kubeconfig_may_be_stale
+  when: __machinist_leads and machinist_remediation.kubeconfig_may_be_stale

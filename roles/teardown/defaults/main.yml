@@ -1,4 +1,3 @@
 ---
-machinist_credentials: {}
 machinist_confirm: ""
 machinist_forget: []

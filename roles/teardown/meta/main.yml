@@ -4,3 +4,5 @@ galaxy_info:
   description: Destroy every machine of a cluster
   license: GPL-3.0-or-later
   min_ansible_version: "2.19"
+dependencies:
+  - machinist.k8s.common

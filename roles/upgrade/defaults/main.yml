@@ -1,4 +1,2 @@
 ---
-machinist_credentials: {}
 machinist_confirm: ""
-machinist_pools: []

@@ -1,24 +1,25 @@
 ---
-- name: Refuse what would narrow the run, and be ignored
-  ansible.builtin.fail:
-    msg: "machinist_names cannot narrow upgrade. Use machinist_pools, or names of node_upgrade."
-  when: machinist_names | default([], true) | length > 0
-
 - name: Upgrade, resize and replace machines
   machinist.k8s.node_upgrade:
     cluster: "{{ machinist_cluster }}"
     credentials: "{{ machinist_credentials }}"
+    names: "{{ machinist_names | default(omit) }}"
     pools: "{{ machinist_pools }}"
     confirm: "{{ machinist_confirm }}"
+    pauses: "{{ __machinist_points | list }}"
   register: machinist_upgrade
+  when: __machinist_leads
 
-- name: Show the steps
-  ansible.builtin.debug:
-    msg: "{{ machinist_upgrade.summary if ansible_check_mode else machinist_upgrade.table }}"
-  when: machinist_upgrade.table | length > 0
+- name: Go on after your tasks, or share the outcome
+  ansible.builtin.include_role:
+    name: machinist.k8s.common
+    tasks_from: end
+  vars:
+    __machinist_result: machinist_upgrade
+  when: not __machinist_leads or machinist_upgrade.paused | length > 0
 
 - name: Keep the kubeconfig working
   machinist.k8s.cluster_kubeconfig:
     cluster: "{{ machinist_cluster }}"
     credentials: "{{ machinist_credentials }}"
-  when: machinist_upgrade.kubeconfig_may_be_stale
+  when: __machinist_leads and machinist_upgrade.kubeconfig_may_be_stale

@@ -38,7 +38,7 @@ class KubeVirtBackend(Backend[KubeVirtSettings]):
         kubeconfig = settings.kubeconfig or context.credentials.kubevirt_kubeconfig
         self._cluster = context.cluster.name
         self._namespace = Namespace(kubeconfig, settings.context, settings.namespace)
-        self._survey = Survey(self._namespace, self._cluster)
+        self._survey = Survey(self._namespace, context.cluster)
         self._service = ApiService(self._namespace, context.cluster)
 
     @classmethod

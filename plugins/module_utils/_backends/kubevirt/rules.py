@@ -56,7 +56,7 @@ def _wrong(pool: PoolSpec, key: str, problem: str, hint: str = "") -> InvalidInp
 
 
 def _check_sample(pool: PoolSpec, cluster: ClusterSpec) -> None:
-    spec = MachineSpec(cluster.machine_name(pool, 0), pool)
+    spec = MachineSpec(pool.names[0] if pool.names else cluster.machine_name(pool, 0), pool)
     vm = virtual_machine(spec, Marks(cluster.name, pool.name, pool.role), "sample")
     if not all(dig(each, "metadata", "labels", MACHINE_LABEL) for each in (vm, vm["spec"]["template"])):
         raise _wrong(

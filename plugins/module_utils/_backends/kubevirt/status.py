@@ -68,7 +68,7 @@ class Instance:
 
 
 def stranger(name: str, reason: str) -> Machine:
-    return Machine(name=name, marks=None, state=State.UNKNOWN, reason=reason)
+    return Machine(name=name, marks=None, state=State.UNKNOWN, reason=reason, provider_id=f"kubevirt://{name}")
 
 
 def read_machine(vm: Json, instance: Instance | None, cluster: str) -> Machine:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from ..._errors import MachinistError
 from ..._kube.client import Json
 from ..._model.machine import CLUSTER_LABEL, Machine, State
+from ..._model.spec import ClusterSpec
 from ..._model.values import DNS_LABEL
 from .api import DATA_VOLUMES, SECRETS, VMIS, VMS, Namespace
 from .layout import MACHINE_LABEL, dig
@@ -23,9 +24,9 @@ CROWD_PAUSE_SECONDS = 0.5
 
 
 class Survey:
-    def __init__(self, namespace: Namespace, cluster: str) -> None:
+    def __init__(self, namespace: Namespace, cluster: ClusterSpec) -> None:
         self._namespace = namespace
-        self._cluster = cluster
+        self._cluster, self._may_name = cluster.name, cluster.may_name
         self._secrets_seen: set[str] = set()
         self._rounds = _Rounds(self._some)
 
@@ -35,7 +36,7 @@ class Survey:
         def concerning_us(kind: str) -> Iterable[Json]:
             for item in self._namespace.list(kind):
                 metadata = item["metadata"]
-                if metadata["name"].startswith(f"{self._cluster}-") or self._is_labelled(metadata):
+                if self._may_name(metadata["name"]) or self._is_labelled(metadata):
                     metadata.pop("managedFields", None)  # Half of a VM's size, and all are held at once.
                     yield item
 

@@ -78,7 +78,7 @@ class MetalBackend(Backend[MetalSettings]):
         for allocation in self._allocations():
             by_name[allocation.hostname].append(allocation)
         machines = [self._machine(namesakes) for namesakes in by_name.values()]
-        return [machine for machine in machines if machine.marks or machine.name.startswith(f"{self._cluster}-")]
+        return [machine for machine in machines if machine.marks or self.context.cluster.may_name(machine.name)]
 
     def find(self, name: str) -> Machine | None:
         namesakes = self._allocations(name)

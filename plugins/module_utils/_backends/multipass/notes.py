@@ -60,7 +60,7 @@ class Notes:
         return note if note and note.record.uid == record.uid else None
 
     def of_cluster(self, cluster: str) -> list[Note]:
-        notes = (self.read(path.stem) for path in sorted(self._folder.glob(f"{cluster}-*.json")))
+        notes = (self.read(path.stem) for path in sorted(self._folder.glob("*.json")))
         return [note for note in notes if note and note.record.cluster == cluster]
 
     def write(self, note: Note) -> None:

@@ -58,6 +58,8 @@ def image_argument(pool: PoolSpec) -> str:
 def check_declared(pool: PoolSpec, cluster: ClusterSpec) -> None:
     if not cluster.name[0].isalpha():
         raise InvalidInput("name", "Multipass wants names that begin with a letter.", hint="Rename the cluster.")
+    if not all(name[0].isalpha() for name in pool.names):
+        raise InvalidInput(f"{pool.path}.names", "Multipass wants names that begin with a letter.")
     refuse_fields(pool, ["image_checksum"], "Check the image yourself and give its path.")
     if pool.image and not _IMAGE.fullmatch(pool.image):
         hint = 'Give an alias of `multipass find` such as "24.04", a URL or an absolute path.'

@@ -69,9 +69,16 @@ class Vm:
 
     def machine(self) -> Machine:
         instance = self.instance
-        state = _STATES.get(instance.state, State.UNKNOWN)
+        state, provider_id = _STATES.get(instance.state, State.UNKNOWN), f"multipass://{instance.name}"
         if not (self.marks and self.record):
-            return Machine(name=instance.name, marks=None, state=state, confirmed=self.certain, reason=self.reason)
+            return Machine(
+                name=instance.name,
+                marks=None,
+                state=state,
+                confirmed=self.certain,
+                reason=self.reason,
+                provider_id=provider_id,
+            )
         addresses = (Address("InternalIP", self.address), Address("Hostname", instance.name))
         return Machine(
             name=instance.name,
@@ -80,7 +87,7 @@ class Vm:
             uid=self.record.uid,
             reason=self.reason,
             addresses=addresses if self.address else (),
-            provider_id=f"multipass://{instance.name}",
+            provider_id=provider_id,
             zone=instance.zone,
             created=self.record.created,
             host_key=self.note.host_key if self.note else "",
@@ -100,7 +107,7 @@ class Survey:
         self._client = client
         self._notes = notes
         self._cluster = cluster
-        self._names = re.compile(rf"{re.escape(cluster.name)}-([a-z0-9-]+)-[0-9]+")
+        self._names = re.compile(rf"{re.escape(cluster.name)}-[a-z0-9-]+-[0-9]+")
 
     def one(self, name: str) -> Vm | None:
         return next(iter(self.all(only=name)), None)
@@ -121,10 +128,13 @@ class Survey:
 
     def _look(self, only: str) -> list[Vm]:
         listed = self._client.instances()
-        names = sorted(name for name in listed if self._names.fullmatch(name) and only in ("", name))
+        notes = self._notes.of_cluster(self._cluster.name)
+        # A name that has left a pool's `names` has no pattern to be known by.
+        named = {*(note.record.name for note in notes), *(name for pool in self._cluster.pools for name in pool.names)}
+        names = sorted(name for name in listed if (name in named or self._names.fullmatch(name)) and only in ("", name))
         info = self._client.info(names)
         vms = side_by_side(lambda name: self._examine(listed[name], info[name], listed), names, limit=8)
-        for note in self._notes.of_cluster(self._cluster.name):
+        for note in notes:
             name = note.record.name
             unlisted = note.stage is Stage.LAUNCHING and name not in listed and only in ("", name)
             if unlisted and self._client.holds_name(name):
@@ -162,7 +172,7 @@ class Survey:
         if off:
             reason += "; if it is this cluster's, start it with multipass and run again"
         # A stranger's VM may stay off for ever, and must not hold up a cluster that marks its own.
-        pool = self._cluster.pool(self._names.sub(r"\1", name))
+        pool = self._cluster.pool_of(name)
         in_doubt = pool is not None and pool.backend == "multipass" and not (off and pool.settings.mark)
         return replace(vm, certain=not in_doubt, reason=reason)
 

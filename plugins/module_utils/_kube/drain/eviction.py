@@ -34,7 +34,16 @@ class Answer:
     retry_after: float = 0
 
 
-def evict(client: KubeClient, pod: Pod, *, grace_period: int | None, timeout: float, dry_run: bool = False) -> Answer:
+def evict(
+    client: KubeClient,
+    pod: Pod,
+    *,
+    grace_period: int | None,
+    timeout: float,
+    dry_run: bool = False,
+    delete: bool = False,
+) -> Answer:
+    """To `delete` passes over disruption budgets."""
     options: dict[str, Any] = {"preconditions": {"uid": pod.uid}}
     if grace_period is not None:
         options["gracePeriodSeconds"] = grace_period
@@ -44,9 +53,14 @@ def evict(client: KubeClient, pod: Pod, *, grace_period: int | None, timeout: fl
         "metadata": {"namespace": pod.namespace, "name": pod.name},
         "deleteOptions": options,
     }
-    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
+    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
     try:
-        client.request("POST", path, query={"dryRun": "All"} if dry_run else None, body=body, timeout=timeout)
+        if delete:
+            # The server reads no query beside a body of delete options.
+            client.request("DELETE", path, body={**options, "dryRun": ["All"] * dry_run}, timeout=timeout)
+        else:
+            query = {"dryRun": "All"} if dry_run else None
+            client.request("POST", f"{path}/eviction", query=query, body=body, timeout=timeout)
     except Unreachable as error:
         return Answer(Verdict.UNKNOWN, f"may not have been evicted: {str(error).rstrip('.')}")
     except ApiError as error:
@@ -64,7 +78,7 @@ def interpret(error: ApiError) -> Answer:
     if cause := error.causes.get("DisruptionBudget"):
         # A Retry-After here is a fixed ten seconds, far longer than a budget's status takes to catch up.
         return Answer(Verdict.BUDGET, f"is blocked: {cause[0].lower()}{cause[1:].rstrip('.')}")
-    if error.status == 403 and "cannot create resource" in message:
+    if error.status == 403 and re.search("cannot (create|delete) resource", message):
         return Answer(Verdict.NO_RIGHTS, rejected)
     if error.status in (403, 500) and "disruptionbudget" in message.lower():
         return Answer(Verdict.BUDGET, f"is blocked: {message}")

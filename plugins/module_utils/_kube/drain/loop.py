@@ -187,7 +187,13 @@ class EvictionLoop:
         if pod.uid in self._gone:
             # It went while this waited for a worker. A stale UID could use up a disruption of its namesake's budget.
             return Answer(Verdict.STALE)
-        return evict(self._client, pod, grace_period=grace_period, timeout=self._request_timeout())
+        return evict(
+            self._client,
+            pod,
+            grace_period=grace_period,
+            timeout=self._request_timeout(),
+            delete=self._options.disable_eviction,
+        )
 
     def _post_answer(self, each: _Tracked, future: Future[Answer]) -> None:
         if not future.cancelled():

@@ -31,6 +31,7 @@ class DrainOptions:
     grace_period: int | None = None
     wait_for_volumes: bool = False
     uncordon_on_failure: bool = False
+    disable_eviction: bool = False
     patient: bool = False
 
     def __post_init__(self) -> None:
@@ -167,6 +168,19 @@ class DrainResult:
     terminating: Sequence[str] = ()
     ignored: Mapping[str, str] = field(default_factory=dict)
     blocked: Sequence[Blocker] = ()
+
+    @classmethod
+    def together(cls, results: Sequence[DrainResult]) -> DrainResult:
+        """Of several nodes: whether all are cordoned, and any is dead."""
+        return cls(
+            changed=any(result.changed for result in results),
+            cordoned=bool(results) and all(result.cordoned for result in results),
+            node_dead=any(result.node_dead for result in results),
+            evicted=sorted(pod for result in results for pod in result.evicted),
+            terminating=sorted(pod for result in results for pod in result.terminating),
+            ignored={pod: reason for result in results for pod, reason in result.ignored.items()},
+            blocked=[blocker for result in results for blocker in result.blocked],
+        )
 
     def as_results(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,4 @@
+---
+machinist_credentials: {}
+machinist_pools: []
+machinist_tasks: {}

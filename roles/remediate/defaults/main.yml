@@ -1,2 +1,0 @@
----
-machinist_credentials: {}
