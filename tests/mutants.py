@@ -47,6 +47,8 @@ RULES = [
     ("confirmation for volumes", "_plan/costs.py", "* bool(loses and claims)", "* 0"),
     ("a digest covers the operations", "_plan/plan.py", "for operation in self.operations:\n            fields", "for operation in ():\n            fields"),
     ("a pause approves nothing new", "_commands/flow.py", "goal(world) if self.approved is None", "goal(world) if True"),
+    ("a canary goes on with what it brought", "_plan/select.py", "in (plan.whole or plan).steps if", "in plan.steps if"),
+    ("a canary touches no others", "_commands/cluster_apply.py", 'narrowed(run.converge(world, params["forget"]), world, run.scope(world))', 'run.converge(world, params["forget"])'),
     ("a selection brings no deletion", "_commands/flow.py", "if plan.unmet:", "if False:"),
     ("others' cordons", "_operations/node.py", "if node.cordon in set(Activity):\n        lift = partial(uncordon, name=node.name, only_ours=True", "if True:\n        lift = partial(uncordon, name=node.name, only_ours=False"),
     ("a cordon exempts from repair", "_plan/repair.py", "elif node and node.unschedulable and", "elif False and"),

@@ -78,7 +78,8 @@ class History(Shop):
         self.provision_with_pauses(lambda paused: self.edit_shape() if self.random.random() < 0.1 else None)
 
     def _finish(self, run):
-        if run == self._provision_while_editing:
+        entries = self.world.objects.get(JOURNAL, {}).get("data", {}).values()
+        if run == self._provision_while_editing or any('"pauses"' in entry for entry in entries):
             self.wait(2 * 3600)  # One that died at a pause has left its Lease for that long.
             self.rerun(self.provision_with_pauses)
         else:

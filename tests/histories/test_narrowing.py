@@ -4,7 +4,7 @@ import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError
 
 from tests.histories.scenes import changes, hang, node, settle, steps
-from tests.histories.shop import VERSIONS
+from tests.histories.shop import POINTS, VERSIONS
 
 
 def test_a_named_machine_alone_gets_a_change(shop):
@@ -24,6 +24,16 @@ def test_a_canary_brings_the_control_planes_that_it_depends_on(shop):
     upgraded = [vm.name for vm in shop.world.vms.values() if vm.kubelet == VERSIONS[2]]
     assert sorted(upgraded) == ["shop-cp-0", "shop-work-2"]
     shop.rerun(shop.provision)
+
+
+def test_a_canary_with_pauses_finishes_what_it_brought_along(shop):
+    settle(shop, cp=2, work=2)
+    shop.declaration["kubernetes_version"] = VERSIONS[2]
+    seen = []
+    result = shop.provision(names=["shop-work-1"], pauses=POINTS)
+    shop.pass_pauses(result, lambda paused: seen.extend(pause["name"] for pause in paused))
+    assert seen == [name for name in ("shop-cp-0", "shop-cp-1", "shop-work-1") for _ in range(3)]
+    assert sorted(vm.name for vm in shop.world.vms.values() if vm.kubelet == VERSIONS[2]) == sorted(set(seen))
 
 
 def test_a_replaced_canary_gets_the_new_shared_settings(shop):

@@ -3,7 +3,11 @@
 import json
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils import _progress
+from ansible_collections.machinist.k8s.plugins.module_utils._call import ModuleCall
+from ansible_collections.machinist.k8s.plugins.module_utils._commands.cluster_apply import cluster_apply
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import ensure_key, public_key_of
+from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab.apiserver import ApiServer
 from tests.lab.joinable import SYSTEM, Joinable
@@ -80,6 +84,21 @@ def test_labels_and_taints_follow_the_pool_and_those_of_others_stay(world):
     assert taints_of(world.node("a")) == ["new:NoExecute", "theirs:NoSchedule"]
     assert world.host("a").logins() == logins
     assert "Updated" in world.events("a")
+
+
+def test_a_long_phase_shows_the_last_line_of_its_log_without_secrets(world, monkeypatch):
+    monkeypatch.setattr(_progress, "REMINDER_SECONDS", 0.1)
+    host, lines = world.host("a"), []
+    waits = "echo one; echo 'pulling with hunter2'; timeout 60 sh -c 'until test -e /run/lab/seen; do sleep 0.1; done'"
+
+    def watch(line):
+        lines.append(line)
+        if "pulling" in line:
+            host.write("/run/lab/seen", "")
+
+    options = {"cluster": world.declaration("a", hooks={"kubeadm": {"before": waits}}), "credentials": {}}
+    cluster_apply(ModuleCall({**options, "forget": [], "inventory": False}, progress=Progress(watch, ["hunter2"])))
+    assert any(line.endswith("phase kubeadm is still running: pulling with ********") for line in lines)
 
 
 def test_hooks_run_around_their_phase_and_a_skipped_phase_does_not_run(world):

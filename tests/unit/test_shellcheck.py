@@ -74,7 +74,7 @@ def render_all(folder):
     runtime.pause_image_script(version), kubeadm.validation_script(node, version)
     pod_probe.ask_servers(shell, [], "a", as_pod=True, seconds=1)
     jobs.program(replace(Script("phase", ""), job=Job("digest")))
-    probe.probe(shell), probe.log_of(shell, "phase"), probe.certificates_of(shell)
+    probe.probe(shell), probe.log_of(shell, "phase"), probe.certificate_ends(shell)
     api_servers.ready_api_servers(shell, ["a"]), etcd.Etcd(shell).remove(member)
     authorized_keys.read_keys(shell), authorized_keys.change_keys(shell, add=[], remove=[])
     staging.stage_files(shell, kubeadm_folder=folder, kubelet_folder=None, control_plane=True, timeout=1)
