@@ -9,6 +9,7 @@ options:
       - For the machines of a cluster, its declaration, as a mapping or as YAML text. The examples of
         M(machinist.k8s.cluster_apply) show whole ones.
     type: raw
+    required: false
   name:
     description:
       - In place of O(cluster), one machine that stands alone, on O(backend). No cluster counts it as its own.

@@ -49,7 +49,8 @@
         jobs: >-
           {{ ['provision', 'upgrade', 'status', 'check', 'remediate', 'teardown'] | map('regex_replace', '^', __machinist_name ~ ' ')
              | map('extract', __machinist_awx.job_templates, 'id') | map('string') | map('regex_replace', '^', 'job_templates/') }}
-      loop: "{{ (jobs + [workflow]) | map('regex_replace', '$', '/notification_templates_error') + [workflow ~ '/notification_templates_approvals'] }}"
+        errors: "{{ [jobs, workflow] | flatten | map('regex_replace', '$', '/notification_templates_error') }}"
+      loop: "{{ [errors, workflow ~ '/notification_templates_approvals'] | flatten }}"
       register: __machinist_attached
       no_log: true
 
