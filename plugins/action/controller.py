@@ -27,7 +27,7 @@ from ..module_utils._errors import InvalidInput, MachinistError
 from ..module_utils._folders import WORKING_FOLDER_VARIABLE
 from ..module_utils._model.fields import join_path
 from ..module_utils._model.yaml_text import TEXT_MAPPINGS
-from ..module_utils._module import Module
+from ..module_utils._module import Module, collect_rarely
 from ..module_utils._progress import Progress
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
 from ..plugin_utils._limit import refuse_narrowing
@@ -43,6 +43,7 @@ class ActionModule(ActionBase):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         task_vars = dict(task_vars or {})
+        collect_rarely()
         file = importlib.import_module(f"..modules.{str(self._task.resolved_action).rpartition('.')[2]}", __package__)
         module: Module = file.MODULE
         try:
@@ -62,7 +63,7 @@ class ActionModule(ActionBase):
         self._compute_environment_string(environment)
         with _environment(environment), _ending_with_the_playbook():
             Display().vvv(f"Using module file {file.__file__}")
-            several = len(task_vars.get("ansible_play_hosts_all", ())) > 1
+            several = len(task_vars.get("ansible_play_batch", ())) > 1
             result = self._run_here(module, arguments, f"[{task_vars['inventory_hostname']}] " if several else "")
         return with_inventory_names(result, inventory)
 

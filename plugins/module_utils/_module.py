@@ -30,6 +30,11 @@ class _QuietModule(AnsibleModule):
         super()._return_formatted({**kwargs, "invocation": {}})
 
 
+def collect_rarely() -> None:
+    """Imports and listings make many objects that stay, which Python would search for cycles again and again."""
+    gc.set_threshold(100_000)
+
+
 @dataclass(frozen=True)
 class Module:
     """`constraints` are AnsibleModule's, such as required_by. sweeps: without `names` it may change any machine."""
@@ -47,8 +52,7 @@ class Module:
     def answer(self, call: ModuleCall, *, diff: bool) -> tuple[dict[str, Any], list[str]]:
         """The task's result, failed or not, and its warnings. Secrets are masked in all that may quote one."""
         progress = call.progress
-        # Thousands of objects are read and kept; by default Python would search them for cycles again and again.
-        gc.set_threshold(100_000)
+        collect_rarely()
         try:
             result = self.command(call)
         except MachinistError as error:

@@ -1,6 +1,7 @@
 import copy
 import functools
 import gc
+import importlib
 
 import pytest
 import yaml
@@ -14,6 +15,8 @@ from tests.histories.scheduler import scheduled
 def new_history(tmp_path_factory):
     folder = tmp_path_factory.mktemp("histories")
     ensure_key(folder / "key")
+    # The product loads them late, and the scheduler takes over only what is loaded.
+    importlib.import_module("ansible_collections.machinist.k8s.plugins.module_utils._operations.handlers")
     with scheduled(), pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(folder))
         # For speed alone: the same few documents are parsed in every run, and pytest's own objects are many.

@@ -274,6 +274,15 @@ def test_check_mode_writes_nothing(shop, module):
     assert (shop.world.log, shop.world.objects) == ([], objects)
 
 
+def test_an_unconfirmed_teardown_shows_the_plan_that_its_digest_approves(shop):
+    with pytest.raises(InvalidInput, match="confirm: is needed") as refusal:
+        shop.call("machine_delete")
+    assert len([line for line in refusal.value.shown if line.startswith("remove ")]) == 6
+    assert not changes(shop)
+    shop.world.tearing_down = True
+    assert len(shop.call("machine_delete", confirm=refusal.value.details["digest"])["deleted"]) == 6
+
+
 def test_expired_credentials_block_no_teardown(shop):
     shop.world.expired = True
     shop.teardown()

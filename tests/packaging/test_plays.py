@@ -91,6 +91,14 @@ def test_a_role_in_a_play_on_many_hosts_runs_once_for_each_cluster(run, tmp_path
     assert len(cloud.inventory()) == 2
 
 
+def test_the_machines_that_a_role_has_added_are_no_company_for_the_next(run, cloud, tmp_path):
+    status = {"ansible.builtin.include_role": {"name": "machinist.k8s.status"}}
+    playbooks.write(tmp_path / "play.yml", [playbooks.local_play(PROVISION, status)])
+    output = run("ansible-playbook", "-e", "@shop.yml", "play.yml")
+    assert re.search(r"^MACHINE +POOL", output, re.M)
+    assert "Tell the clusters apart" not in output
+
+
 def test_tables_print_as_tables_and_a_refusal_shows_its_plan(run, cloud, tmp_path):
     assert re.search(
         r"^shop-work-1 +work +- .* running +-$",

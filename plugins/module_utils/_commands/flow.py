@@ -16,7 +16,6 @@ from .._model.world import ApiState, FoundMachine, World
 from .._observe.assess import assessed
 from .._observe.session import Clients, ClusterSession
 from .._observe.world import check_scope, observe, observe_awake
-from .._operations.handlers import HANDLERS
 from .._plan.converge import converge
 from .._plan.operation import Kind, Operation, Pause, machines_in
 from .._plan.plan import Plan, Step
@@ -139,6 +138,8 @@ class Run:
             return Report(world, plan, [], world.machines)
         if self.approved is None:
             self.session.progress.show(summary(plan))
+        from .._operations.handlers import HANDLERS  # A run with nothing to do is spared their loading.
+
         context = RunContext(self.session, world)
         executor = Executor(context, HANDLERS, self.options.get("passed") or ())
         executor.run(plan.operations)

@@ -7,11 +7,12 @@ from dataclasses import replace
 from .._call import ModuleCall, ModuleResult
 from .._errors import InvalidInput
 from .._model.world import World
+from .._observe.assess import assessed
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_names, observe, with_leftovers
 from .._plan.plan import Action, Plan
 from .._plan.removal import delete_named, refuse_strangers, tear_down
-from .._plan.tables import nothing_to_tear_down
+from .._plan.tables import nothing_to_tear_down, summary
 from .failures import require_no_problems
 from .flow import open_run
 from .one_machine import also_alone
@@ -27,9 +28,6 @@ def machine_delete(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleR
         call = replace(call, params=params)
     with open_run(call, clients) as run:
         session = run.session
-        if names is None and not params["confirm"] and not call.check_mode and run.approved is None:
-            hint = f"To destroy every machine, set confirm (in the role: machinist_confirm) to {session.cluster.name}."
-            raise InvalidInput("confirm", "is needed without names.", hint=hint)
 
         def look(session: ClusterSession) -> World:
             world = observe(session, doubt=names or (), locked_out=True)
@@ -43,6 +41,8 @@ def machine_delete(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleR
             check_names(session, names, world)
             return plan
 
+        if names is None and not params["confirm"] and not call.check_mode and run.approved is None:
+            raise _unconfirmed(assessed(session, look(session), goal)[1])
         report = run.pursue(goal, look)
         drains = session.cluster.join and names is None
         more = pause_results(run, report, "machine_delete") if drains else after_teardown(run, report)
@@ -51,3 +51,12 @@ def machine_delete(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleR
         result = result_of(report, deleted=names_in(report, Action.REMOVE), orphans=list(report.plan.orphans), **more)
         require_no_problems([] if call.check_mode or report.paused else report.plan.problems, result)
         return result
+
+
+def _unconfirmed(plan: Plan) -> InvalidInput:
+    """Even with nothing to destroy, so that a playbook without it fails on its first try."""
+    values = f"{plan.digest} (this plan only) or to {plan.cluster.name}"
+    hint = f"To destroy every machine, set confirm (in the role: machinist_confirm) to {values}."
+    error = InvalidInput("confirm", "is needed without names.", hint=hint)
+    error.details["digest"], error.shown = plan.digest, summary(plan)
+    return error
