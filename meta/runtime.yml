@@ -4,6 +4,7 @@ action_groups:
   cluster:
     - bootstrap_check
     - cluster_apply
+    - cluster_certificates
     - cluster_info
     - cluster_kubeconfig
     - cluster_lease
@@ -18,6 +19,7 @@ action_groups:
     - machine_power
     - machine_ssh_keys
     - node_bootstrap
+    - node_reboot
     - node_remediate
     - node_remove
     - node_upgrade
@@ -27,6 +29,8 @@ plugin_routing:
     bootstrap_check:
       action_plugin: machinist.k8s.controller
     cluster_apply:
+      action_plugin: machinist.k8s.controller
+    cluster_certificates:
       action_plugin: machinist.k8s.controller
     cluster_info:
       action_plugin: machinist.k8s.controller
@@ -61,6 +65,8 @@ plugin_routing:
     node_drain:
       action_plugin: machinist.k8s.controller
     node_image:
+      action_plugin: machinist.k8s.controller
+    node_reboot:
       action_plugin: machinist.k8s.controller
     node_remediate:
       action_plugin: machinist.k8s.controller

@@ -26,12 +26,12 @@
           - machinist_awx_scm_url is defined and machinist_awx_image is defined
           - machinist_awx_credentials | default([]) is not string
           - "',' not in __machinist_name ~ __machinist_inventory"
-          - machinist_awx_schedules | default({}) | reject('in', ['workflow', 'provision', 'upgrade', 'status', 'check', 'remediate']) | length == 0
+          - machinist_awx_schedules | default({}) | reject('in', machinist_awx_scheduled) | length == 0
           - not ansible_check_mode
         fail_msg: >-
           Export CONTROLLER_HOST and CONTROLLER_OAUTH_TOKEN, and set machinist_awx_scm_url and machinist_awx_image.
           machinist_awx_credentials is a list, names have no commas, and there is no check mode.
-          machinist_awx_schedules are for workflow, provision, upgrade, status, check and remediate.
+          machinist_awx_schedules are for {{ machinist_awx_scheduled | join(', ') }}.
         quiet: true
 
     - name: Talk to AWX

@@ -68,6 +68,13 @@ RULES = [
     ("problems fail the run", "_commands/failures.py", "    if problems:", "    if False:"),
     ("a Node's record names no file", "_observe/world.py", 'for key in ("user", "port", "proxy_jump") if', 'for key in set(record.host) - {"address"} if'),
     ("a reset names its claim", "_host/reset.py", '"$STATE/machine.json" || exit 0', '"$STATE/machine.json" || true', "tests/integration/test_given_back.py"),
+    ("a reboot goes on where it was", "_plan/reboot.py", "resumes = noted is not None and", "resumes = False and"),
+    ("a reboot blanks no disk", "_plan/reboot.py", "not pool.logs_in and world.forgets(name)", "False"),
+    ("kured's lock", "_operations/node.py", 'context.session.api.ask("kured\'s lock", require_kured_idle)', "pass"),
+    ("one renewal at a time", "_plan/certificates.py", '"renewals", 1, 0', '"renewals", 9, 0'),
+    ("a begun renewal is finished", "_plan/certificates.py", "entry is not None and entry.work is Work.RENEW", "False"),
+    ("no renewal by a wrong clock", "_plan/certificates.py", "> MAX_CLOCK_ERROR:", "< 0:"),
+    ("a serving request's names", "_model/certificates.py", "if name not in allowed]", "if False]"),
     ("kubeadm's word before a drain", "_operations/validation.py", "    elif result.status:", "    elif False:"),
     ("the pod network is proved", "_operations/joining.py", "prove_pod_network(context, found, node, timeout)", "pass"),
 ]  # fmt: skip

@@ -35,7 +35,7 @@ RETURN = r"""
 machines:
   description: For each machine its C(name), C(ok), the first C(problem), what was left C(unchecked), and true,
     false or null for C(exists), C(on), C(ssh), C(cloud_init), C(kubeadm), C(node_ready), C(provider_id) and
-    C(pod_network).
+    C(pod_network). Its C(certificates) have the C(path) and C(end) of each, the CAs' and the kubelet's too.
   returned: always
   type: list
   elements: dict

@@ -10,7 +10,9 @@ from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import 
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.times import timestamp_of
 
 from tests.histories.scheduler import SCHEDULER
+from tests.lab.serving import names_of, request_of
 
+REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 NODES = "/api/v1/nodes"
 VOLUMES = "/api/v1/persistentvolumes"
 SECRETS = "/api/v1/namespaces/kube-system/secrets"
@@ -29,6 +31,7 @@ COLLECTIONS = (
     "poddisruptionbudgets",
     "persistentvolumes",
     "networkpolicies",
+    "certificatesigningrequests",
 )
 ACTIVITY = "machinist.k8s/activity"
 RECORD = "machinist.k8s/record"
@@ -82,6 +85,14 @@ def bind_volume(world, name):
     return f"db/data-{number}"
 
 
+def ask_to_serve(world, name, address):
+    """As that kubelet. Gives the request's path."""
+    spec = {**request_of(name, names_of(name, address)), "username": f"system:node:{name}", "groups": ["system:nodes"]}
+    request = f"csr-{world.number():05}"
+    store(world, path := f"{REQUESTS}/{request}", {"metadata": {"name": request}, "spec": spec})
+    return path
+
+
 def below(world, collection):
     return [item for path, item in sorted(world.objects.items()) if path.startswith(f"{collection}/")]
 
@@ -97,6 +108,7 @@ def report_nodes(world):
         runs = (
             computer and computer.works and computer.kubelet and not computer.mute and computer.disk.authority == "ours"
         )
+        runs = runs and SCHEDULER.now < computer.disk.kubelet_login_ends
         reports = runs and not computer.partitioned and not serving.isdisjoint(computer.disk.api_addresses)
         ready, message, since = "Unknown", "Kubelet stopped posting node status.", SCHEDULER.now
         if reports or not serving:
@@ -172,6 +184,8 @@ class MemoryApi(KubeClient):
             return "cordon", self._world.objects.get(path.removesuffix("/eviction"), {}).get("spec", {}).get(
                 "nodeName", ""
             )
+        if name == "approval":
+            return name, body["spec"]["username"].removeprefix("system:node:")
         if not path.startswith(NODES):
             name = body["metadata"]["name"] if method == "POST" else name
             if name == JOURNAL.rpartition("/")[2]:
@@ -215,6 +229,7 @@ class MemoryApi(KubeClient):
         world = self._world
         if path.endswith("/eviction"):
             method, path, body = "DELETE", path.removesuffix("/eviction"), {}
+        path = path.removesuffix("/approval")
         if method == "POST":
             path = f"{path}/{body['metadata']['name']}"
         present = world.objects.get(path)

@@ -7,7 +7,12 @@ _ON_ITS_MACHINE = {
     **dict.fromkeys(("cloud_init", "host", "kubeadm"), _JOINING),
     **dict.fromkeys(("trust", "runtime", "network"), (*_JOINING, "configure")),
     **dict.fromkeys(("before_upgrade", "after_upgrade", "before_remove", "after_remove"), ("hook",)),
-    "power": ("power",),
+    "power": ("power", "reboot"),
+    "reboot": ("reboot",),
+    "system_updates": ("update_system",),
+    "approval": ("approve",),
+    "renewal": ("renew",),
+    "kubelet_login": ("renew_kubelet",),
     "resize": ("resize",),
     "evacuate": ("evacuate",),
     "packages": (*_JOINING, "upgrade_components", "upgrade_kubelet"),
@@ -33,7 +38,7 @@ _ON_THE_CLUSTER = {
     "machinist-network-policies": ("configure_cluster",),
     "kubeadm-config": ("announce_version",),
 }
-_JOURNAL = ("begin", "mark", "release", "abandon", "count_try", "close", "pause")
+_JOURNAL = ("begin", "mark", "release", "abandon", "count_try", "close", "pause", "reboot")
 
 
 class Audit:
@@ -51,7 +56,7 @@ class Audit:
         if what in _ON_THE_CLUSTER:
             return any(operation["kind"] in _ON_THE_CLUSTER[what] for operation in self._operations)
         covering = self._concerning(machine, _ON_ITS_MACHINE[what])
-        if what in ("delete", "reset", "power", "resize"):
+        if what in ("delete", "reset", "power", "resize", "reboot"):
             return any(
                 operation["uid"] == computer.uid or operation["uid"] in computer.disk.record != ""
                 for operation in covering

@@ -8,6 +8,7 @@ import random
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError, Refused
 
 from tests.histories.api import ACTIVITY, JOURNAL, NODES, RECORD, bind_volume, patch_node, report_nodes
+from tests.histories.scenes import age_certificates
 from tests.histories.scheduler import SCHEDULER, Process
 from tests.histories.shop import POINTS, VERSIONS, Shop
 from tests.histories.world import Disk
@@ -53,6 +54,9 @@ class History(Shop):
                     event()
             self.skew = choose.choice([0, 0, 400, -400])
             choose.choice(scenes)()
+        for scene in (self._reboot, self._age):
+            if self._habits.random() < 0.2:
+                scene()
         self._disturb(self.teardown)
         self.wait(120)
         self.teardown()
@@ -132,6 +136,37 @@ class History(Shop):
         )
         self.note(f"canary {scope}")
         self.pass_pauses(self.approve(self._habits.choice(["cluster_apply", "node_upgrade"]), pauses=POINTS, **scope))
+
+    def _reboot(self):
+        """However often it is cut off, the same request restarts each node once."""
+        nodes = [c for c in self.world.computers if f"{NODES}/{c.name}" in self.world.objects]
+        options = {key: self.random.random() < 0.3 for key in ("only_if_required", "update_packages")}
+        for computer in nodes:
+            computer.disk.has_updates = computer.disk.wants_reboot = self.random.random() < 0.6
+        wanted = {c.name: c.boot + (c.disk.wants_reboot or not options["only_if_required"]) for c in nodes}
+        self.note(f"reboot {options}")
+        self.wait(120)
+
+        def reboot():
+            if any(c.boot != wanted[c.name] for c in nodes) or "reboots" in self.world.objects[JOURNAL]["data"]:
+                self.approve("node_reboot", **options)
+
+        self._disturb(reboot)
+        self.rerun(reboot)
+        assert {c.name: c.boot for c in nodes} == wanted, self.story()
+
+    def _age(self):
+        """Certificates are near their end, or past it, on some machines or on all."""
+        nodes = [c for c in self.world.computers if f"{NODES}/{c.name}" in self.world.objects]
+        servers, days = [c for c in nodes if c.disk.control_plane], self.random.choice([30, -1])
+        aged = self.random.choice([servers, self.random.sample(servers, 1)])
+        age_certificates(self, days, *aged, kubelets=[c for c in nodes if days < 0 and self.random.random() < 0.5])
+        self.note(f"certificates end in {days} days on {[c.name for c in aged]}")
+        self.wait(120)
+        run = self.renew_certificates if days < 0 else self.random.choice([self.provision, self.renew_certificates])
+        self._disturb(run)
+        self.rerun(run, self.provision) if days > 0 else self.rerun(run)
+        assert all(c.holds_certificates_until > SCHEDULER.now + 300 * 86400 for c in servers), self.story()
 
     def _break(self):
         broken = [self.break_one() for _ in range(self.random.choice([1, 1, 2]))]

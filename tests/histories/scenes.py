@@ -69,3 +69,11 @@ def after_write(shop, start, event):
 def stop_after(shop, start, how="dead"):
     """The controller is "dead" or "frozen" from the first write whose line begins so."""
     after_write(shop, start, lambda: setattr(SCHEDULER.process, how, True))
+
+
+def age_certificates(shop, days, *servers, kubelets=()):
+    end = int(SCHEDULER.now) + days * 86400
+    for computer in servers:
+        computer.disk.certificates_end = computer.holds_certificates_until = end
+    for computer in kubelets:
+        computer.disk.kubelet_login_ends = end

@@ -3,6 +3,7 @@
 import base64
 import datetime
 import json
+import math
 from functools import cache
 
 import yaml
@@ -14,9 +15,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from tests.histories.api import CLUSTER_INFO, DNS_SERVICE, KUBEADM_CONFIG, NODES, SECRETS, store
+from tests.histories.scheduler import SCHEDULER
 from tests.histories.world import Disk, EtcdMember, ReplyLost
 
 READS = ("probe", "read_record", "etcd_members", "greeting", "api_servers", "pod_probe", "validate", "certificates")
+READS += ("reboot_required", "sign_for_kubelet")
+RESTART_SECONDS = 20
+PARTS = ("certificate", "key")
 
 
 @cache
@@ -24,6 +29,14 @@ def authority(whose):
     key, name, day = Ed25519PrivateKey.generate(), x509.Name([]), datetime.datetime(2020, 1, 1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, day, day.replace(year=2040))
     return base64.b64encode(builder.sign(key, None).public_bytes(Encoding.PEM)).decode()
+
+
+@cache
+def ending(end):
+    key, name = Ed25519PrivateKey.from_private_bytes(bytes(32)), x509.Name([])
+    times = (datetime.datetime.fromtimestamp(seconds, datetime.UTC) for seconds in (0, end))
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, *times).sign(key, None)
+    return base64.b64encode(certificate.public_bytes(Encoding.DER)).decode()
 
 
 def minor(version):
@@ -116,11 +129,65 @@ class MemoryShell:
     def trust(self, proxy_variables, **_):
         self.disk.proxy_login = "@" in proxy_variables
 
-    host = runtime = pause_image = greeting = certificates = cloud_init
+    host = runtime = pause_image = greeting = cloud_init
     before_upgrade = after_upgrade = before_remove = after_remove = cloud_init
 
     def upload_configuration(self, config, **_):
         self.world.uploaded = json.loads(config.split("\n---\n")[1])
+
+    def certificates(self, peers, **_):
+        disk, computer = self.disk, self.computer
+        lines = [f"now {SCHEDULER.now + computer.clock_error:.0f}", f"boot {computer.boot_id}"]
+        lines += [f"der /etc/kubernetes/pki/ca.crt {ending(disk.ca_ends)}"] * disk.joined
+        if disk.control_plane:
+            lines.append(f"der /etc/kubernetes/pki/apiserver.crt {ending(disk.certificates_end)}")
+        if disk.kubelet_login_ends < math.inf:
+            lines.append(f"der /var/lib/kubelet/pki/kubelet-client-current.pem {ending(disk.kubelet_login_ends)}")
+        for peer in filter(None, map(self.world.at, peers.split())):
+            lines += [f"served {peer.address} {peer.disk.certificates_end:.0f}"] * peer.works
+        return "\n".join(lines)
+
+    def sign_for_kubelet(self, node, **_):
+        assert self.disk.control_plane
+        parts = {f"client-{part}-data": base64.b64encode(f"{part} of {node}\n".encode()).decode() for part in PARTS}
+        return json.dumps({"users": [{"user": parts}]})
+
+    def kubelet_login(self, credential, **_):
+        if credential != "".join(f"{part} of {self.computer.name}\n" for part in PARTS):
+            self.world.harm.append(f"{self.computer.name} got another kubelet's credential")
+        self.disk.kubelet_login_ends = math.inf
+
+    def renewal(self, config, credential, **_):
+        """Where it fails, the files are new and the components still hold the old ones."""
+        if credential:
+            self.kubelet_login(credential)
+        self._issue(json.loads(config.split("\n---\n")[1]))
+        fails, self.world.kubeadm_fails = self.world.kubeadm_fails, False
+        if fails:
+            raise Failure("Waited 300 s for the containers to stop.")
+        self.computer.holds_certificates_until = self.disk.certificates_end
+        self.computer.restarted_at = SCHEDULER.now + RESTART_SECONDS
+
+    def _issue(self, configuration):
+        end = int(SCHEDULER.now) + int(configuration.get("certificateValidityPeriod", "31536000s")[:-1])
+        self.disk.certificates_end = end + (end == self.disk.certificates_end)
+
+    def reboot_required(self, **_):
+        return "it has /run/reboot-required" * self.disk.wants_reboot
+
+    def system_updates(self, **_):
+        self._require_cordon("was updated")
+        self.disk.wants_reboot |= self.disk.has_updates
+        self.disk.has_updates = False
+
+    def reboot(self, boot, **_):
+        if boot == self.computer.boot_id:
+            self._require_cordon("restarted")
+            self.computer.start()
+
+    def _require_cordon(self, what):
+        if not self.world.objects[f"{NODES}/{self.computer.name}"]["spec"].get("unschedulable"):
+            self.world.harm.append(f"{self.computer.name} {what} without a drain")
 
     def validate(self, config, **_):
         if not json.loads(config.split("\n---\n")[-1]).get("caCertPath", "/").startswith("/"):
@@ -184,6 +251,8 @@ class MemoryShell:
             return
         self.disk.intent, self.disk.control_plane, self.disk.network, self.computer.kubelet = intent, False, False, ""
         documents = [json.loads(text) for text in config.split("\n---\n")]
+        self._issue(documents[1] if intent == "init" else self.world.uploaded)
+        self.computer.holds_certificates_until = self.disk.certificates_end
         fails, self.world.kubeadm_fails = self.world.kubeadm_fails, False
         (self._init if intent == "init" else self._join)(documents, fails)
         self.disk.joined = True

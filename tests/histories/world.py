@@ -1,6 +1,7 @@
 """An in-memory world of machines and etcd members, which notices when it is harmed."""
 
 import itertools
+import math
 from dataclasses import dataclass, field
 
 from tests.histories.scheduler import SCHEDULER, Killed
@@ -28,6 +29,11 @@ class Disk:
     api_server: str = ""
     authority: str = "ours"
     proxy_login: bool = False
+    certificates_end: float = math.inf
+    kubelet_login_ends: float = math.inf  # A kubelet that runs renews its own.
+    ca_ends: float = 2_200_000_000
+    wants_reboot: bool = False
+    has_updates: bool = False
 
 
 @dataclass(eq=False)
@@ -58,6 +64,9 @@ class Computer:
     boot: int = 0
     up_at: float = 0
     kubelet: str = ""
+    clock_error: float = 0
+    restarted_at: float = 0
+    holds_certificates_until: float = math.inf  # Those that its components read when they started.
     disk: Disk = field(default_factory=Disk)
 
     @property
@@ -75,6 +84,11 @@ class Computer:
     def start(self):
         self.on, self.hung, self.mute = not self.terminal, False, False
         self.boot, self.up_at = self.boot + 1, SCHEDULER.now + BOOT_SECONDS
+        self.disk.wants_reboot, self.holds_certificates_until = False, self.disk.certificates_end
+
+    @property
+    def has_valid_certificates(self):
+        return SCHEDULER.now < min(self.holds_certificates_until, self.disk.kubelet_login_ends)
 
 
 @dataclass
@@ -139,7 +153,8 @@ class World:
 
     def runs(self, member):
         computer = self.at(member.address)
-        return bool(member.name and computer and computer.works and computer.disk.control_plane)
+        runs = member.name and computer and computer.works and computer.disk.control_plane
+        return bool(runs and computer.has_valid_certificates and SCHEDULER.now >= computer.restarted_at)
 
     @property
     def voters(self):
@@ -151,7 +166,10 @@ class World:
 
     def serves_api(self, computer):
         voter = any(member.address == computer.address and self.runs(member) for member in self.voters)
-        started = SCHEDULER.now >= computer.up_at + API_SECONDS and not computer.api_server_crashed
+        started = (
+            SCHEDULER.now >= max(computer.up_at, computer.restarted_at) + API_SECONDS
+            and not computer.api_server_crashed
+        )
         return voter and started and computer in self.computers and self.has_quorum
 
     def reaches_api(self, computer):
@@ -184,7 +202,7 @@ class World:
             return change()
         finally:
             # One or two control planes cannot be serviced without that.
-            excused = self.tearing_down or (few and what in ("power", "resize", "evacuate"))
+            excused = self.tearing_down or (few and what in ("power", "resize", "evacuate", "reboot", "renewal"))
             if had_quorum and not self.has_quorum and not excused:
                 self.harm.append(f"quorum was lost by: {line}")
             self._afterwards(process, fault)

@@ -3,10 +3,13 @@
 import hashlib
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._host.packages import packages_script
+from ansible_collections.machinist.k8s.plugins.module_utils._host.reboot import update_script, why_reboot
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
+from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Result
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Packages
 from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
 
@@ -185,3 +188,37 @@ def test_a_download_takes_the_place_of_a_package_once_it_has_its_checksum(with_c
     assert host.install(NEW, download) == ""
     assert host.sh(VERSIONS) == "v1.34.3\nKubernetes v1.34.3"
     assert host.sh("find /var/lib/machinist/staged /etc/apt/sources.list.d -type f") == ""
+
+
+def wants_reboot(host):
+    return why_reboot(SimpleNamespace(run=lambda script, timeout: Result(0, host.sh(script.body))))
+
+
+def with_kernel(version):
+    return "kernel", version, {f"boot/vmlinuz-{version}": "a kernel"}
+
+
+def test_system_updates_by_apt_leave_kubernetes_alone_held_or_not_and_a_new_kernel_asks_for_a_restart(with_containerd):
+    host = with_containerd
+    host.publish_debs(
+        "core:/stable:/v1.33/deb", [*kubernetes(OLD, Version(1, 33, 5)), with_kernel("1"), with_kernel("2")], "renewed"
+    )
+    assert host.install(OLD) == ""
+    host.sh("apt-get -qy install kernel=1-*; apt-mark unhold kubelet; rm /boot/vmlinuz-1")
+    assert wants_reboot(host) == ""
+    assert host.run(update_script()).returncode == 0
+    assert host.sh(f"{VERSIONS}; apt-mark showhold") == "v1.33.4\nKubernetes v1.33.4\nkubeadm\nkubectl"
+    assert wants_reboot(host) == "a kernel was installed after its boot"
+    host.sh("echo 'deb [trusted=yes] file:///absent ./' > /etc/apt/sources.list")
+    assert "nothing was updated" in host.run(update_script()).stdout
+
+
+def test_system_updates_by_dnf_leave_kubernetes_alone_even_from_the_users_own_repository(host):
+    host.sh("rm /usr/bin/apt-get; mkdir -p /etc/dnf/vars /etc/yum.repos.d; echo 9 > /etc/dnf/vars/releasever")
+    tools = [("tool", version, {"usr/bin/tool": f"#!/bin/sh\necho {version}\n"}) for version in "12"]
+    host.publish_rpms("own", [*kubernetes(OLD, Version(1, 33, 5)), *tools])
+    host.write("etc/yum.repos.d/own.repo", "[own]\nname=own\nbaseurl=file:///srv/own\ngpgcheck=0\n")
+    host.sh("dnf -qy install kubeadm-1.33.4 kubelet-1.33.4 tool-1")
+    assert host.run(update_script()).returncode == 0
+    assert host.sh(f"{VERSIONS}; tool") == "v1.33.4\nKubernetes v1.33.4\n2"
+    assert wants_reboot(host) == ""

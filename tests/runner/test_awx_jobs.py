@@ -46,8 +46,9 @@ def test_workers_join_after_approval_and_are_looked_after_by_jobs_that_share_no_
     assert [machine["ok"] for machine in checked.artifacts["machinist_result"]["machines"]] == [True, True]
     shown = job("status", survey("status", names=f"{world.host('b').name}, "), inventory).succeeded()
     assert [machine["state"] for machine in shown.artifacts["machinist_result"]["machines"]] == ["Ready"]
-    for name, given in (("remediate", {}), ("upgrade", {"pools": "work, "})):
+    for name, given in (("remediate", {}), ("upgrade", {"pools": "work, "}), ("reboot", {"required": "yes"})):
         assert job(name, survey(name, **given), inventory).succeeded().artifacts == {"machinist_result": {"steps": []}}
+    job("renew_certificates", survey("renew_certificates"), inventory).failed_with("no cluster of our own")
 
     inventory = {"machinist_cluster": declaration("a")}
     job("provision", survey("provision"), inventory).succeeded()

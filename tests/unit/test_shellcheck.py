@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._errors import Machi
 from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     api_servers,
     authorized_keys,
+    certificates,
     cloud_init,
     endpoint,
     etcd,
@@ -26,6 +28,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     packages,
     pod_probe,
     probe,
+    reboot,
     reset,
     runtime,
     setup_scripts,
@@ -74,7 +77,15 @@ def render_all(folder):
     runtime.pause_image_script(version), kubeadm.validation_script(node, version)
     pod_probe.ask_servers(shell, [], "a", as_pod=True, seconds=1)
     jobs.program(replace(Script("phase", ""), job=Job("digest")))
-    probe.probe(shell), probe.log_of(shell, "phase"), probe.certificate_ends(shell)
+    probe.probe(shell), probe.log_of(shell, "phase"), reboot.why_reboot(shell)
+    reboot.reboot_script("boot"), reboot.update_script(), certificates.kubelet_login_script("key")
+    certificates.renewal_script(node, "a", credential="", revives=False, patience=1)
+    for empty in (
+        partial(certificates.read_certificates, shell),
+        partial(certificates.sign_for_kubelet, shell, node, "a"),
+    ):
+        with contextlib.suppress(KeyError, TypeError):
+            empty()
     api_servers.ready_api_servers(shell, ["a"]), etcd.Etcd(shell).remove(member)
     authorized_keys.read_keys(shell), authorized_keys.change_keys(shell, add=[], remove=[])
     staging.stage_files(shell, kubeadm_folder=folder, kubelet_folder=None, control_plane=True, timeout=1)

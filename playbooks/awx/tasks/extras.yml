@@ -47,7 +47,7 @@
       vars:
         workflow: workflow_job_templates/{{ __machinist_awx.workflow_job_templates[__machinist_name].id }}
         jobs: >-
-          {{ ['provision', 'upgrade', 'status', 'check', 'remediate', 'teardown'] | map('regex_replace', '^', __machinist_name ~ ' ')
+          {{ machinist_awx_jobs | reject('in', ['plan', 'changes', 'settled', 'apply']) | map('regex_replace', '^', __machinist_name ~ ' ')
              | map('extract', __machinist_awx.job_templates, 'id') | map('string') | map('regex_replace', '^', 'job_templates/') }}
         errors: "{{ [jobs, workflow] | flatten | map('regex_replace', '$', '/notification_templates_error') }}"
       loop: "{{ [errors, workflow ~ '/notification_templates_approvals'] | flatten }}"

@@ -50,6 +50,16 @@ machinist_awx_questions:
     default: ""
     question_name: Only these machines
     question_description: Names with commas. Empty is all.
+  required:
+    <<: &either {<<: *optional, type: multiplechoice, choices: "no\nyes", default: "no"}
+    variable: machinist_only_if_required
+    question_name: Only where required
+    question_description: Only nodes whose system asks for a restart.
+  updates:
+    <<: *either
+    variable: machinist_update_packages
+    question_name: Update packages
+    question_description: Install the system's updates first, but for Kubernetes' own.
 
 # By the name of their playbook.
 machinist_awx_jobs:
@@ -62,9 +72,13 @@ machinist_awx_jobs:
   status: {description: Show the cluster on one screen., questions: [declaration, pools, names]}
   check: {description: Check every machine., questions: [declaration, wait, pools, names]}
   remediate: {description: Repair unhealthy machines., questions: [declaration, pools, names]}
+  reboot: {description: Restart nodes in turn., questions: [declaration, required, updates, pools, names]}
+  renew_certificates: {description: Renew the certificates., questions: [declaration, pools, names]}
   teardown: {description: Destroy every machine., questions: [declaration, confirm, forget]}
+
+machinist_awx_scheduled: [workflow, provision, upgrade, status, check, remediate, reboot, renew_certificates]
 
 # With machinist_awx_confirm_by_workflow these jobs lose these questions. A declaration could raise the limits.
 machinist_awx_guarded:
-  jobs: [provision, upgrade, remediate, teardown]
+  jobs: [provision, upgrade, remediate, reboot, renew_certificates, teardown]
   questions: [declaration, confirm, forget]

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, TimedOut, Unreachable
-from .._host.probe import Probe, certificate_ends, log_of, probe
+from .._host.certificates import read_certificates
+from .._host.probe import Probe, log_of, probe
 from .._host.shell import Shell
 from .._kube.client import KubeClient
 from .._kube.network_policies import unenforced
+from .._model.certificates import CertificateEnds, Use, authority_warning
 from .._model.machine import State
 from .._model.naming import some
 from .._model.phases import Phase, Reason
@@ -28,7 +30,6 @@ from .._waiting import NotYet, side_by_side, wait_for
 from .machine_info import missing_machines
 
 CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id", "pod_network")
-CERTIFICATE_WARNING_DAYS = 60
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Report:
     problem: str = ""
     final: bool = False
     unchecked: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    certificates: CertificateEnds | None = None
 
     def note(self, check: str, passed: bool, problem: str, *, final: bool = False) -> bool:
         self.checks[check] = passed
@@ -56,6 +57,7 @@ class Report:
             **checks,
             "problem": self.problem,
             "unchecked": self.unchecked,
+            "certificates": self.certificates.result() if self.certificates else [],
         }
 
 
@@ -101,11 +103,16 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
         rows = [[report.name, *(words[report.checks.get(check)] for check in CHECKS)] for report in ordered]
         table = columns([["MACHINE", *map(str.upper, CHECKS)], *rows])
         results = {"machines": [report.result() for report in ordered], "table": table}
-        session.progress.show(table)
+        ends = {report.name: report.certificates for report in ordered if report.certificates}
+        session.progress.show([*table, *_certificate_table(ends)])
         if wrong := sorted((report for report in ordered if report.problem), key=lambda report: not report.final):
             others = f"\nAlso wrong: {some([report.name for report in wrong[1:]])}." if wrong[1:] else ""
             raise MachinistError(f"{wrong[0].name} fails the check {wrong[0].problem}{others}", details=results)
-        warnings = [warning for report in ordered for warning in report.warnings]
+        warnings = authority_warning(ends) + [
+            f"A certificate of {name} {read.in_words(Use.COMPONENT)}. Run provision, or renew_certificates."
+            for name, read in ends.items()
+            if read.ends_within(session.cluster.renew_before, Use.COMPONENT)
+        ]
         reasons = dict.fromkeys(line for report in ordered for line in report.unchecked if line.startswith("pod_"))
         warnings += [f"Not checked: {line}." for line in reasons]
         if problem := _unenforced_policies(session, call.params.get("timeout") or 0):
@@ -113,6 +120,18 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
                 raise MachinistError(problem, hint="See network.policies.", details=results)
             warnings.append(problem)
         return ModuleResult(results=results, warnings=warnings)
+
+
+def _certificate_table(ends: Mapping[str, CertificateEnds]) -> list[str]:
+    """A column for each control plane."""
+    days = {
+        name: {each["path"].removeprefix("/etc/kubernetes/"): each["end"][:10] for each in read.result()}
+        for name, read in ends.items()
+        if Use.COMPONENT in map(Use.of, read.ends)
+    }
+    paths = dict.fromkeys(path for listed in days.values() for path in listed)
+    rows = [[path, *(listed.get(path, "-") for listed in days.values())] for path in paths]
+    return ["", *columns([["CERTIFICATE", *(f"ENDS ON {name}" for name in days)], *rows])] if rows else []
 
 
 def _unenforced_policies(session: ClusterSession, timeout: int) -> str:
@@ -215,18 +234,6 @@ def _check_inside(report: Report, found: FoundMachine, shell: Shell, seen: Probe
         report.note("kubeadm", False, f"phase {failed} failed:\n{log_of(shell, failed)}", final=True)
     else:
         report.note("kubeadm", seen.joined, "it is running" if seen.busy else "it has not run to its end")
-    if pool.is_control_plane:
-        report.warnings += _certificate_warnings(found.name, shell)
-
-
-def _certificate_warnings(name: str, shell: Shell) -> list[str]:
-    ends = certificate_ends(shell)
-    soon = sorted(
-        (end, path) for path, end in ends.items() if end.timestamp() - time.time() < CERTIFICATE_WARNING_DAYS * 86400
-    )
-    if not soon:
-        return []
-    return [
-        f"Certificates on {name} end soon, first {soon[0][1]} on {soon[0][0]:%Y-%m-%d}. "
-        "An upgrade renews them, as does `kubeadm certs renew all`."
-    ]
+    report.certificates = ends = read_certificates(shell)
+    if ends.have_ended:
+        report.note("node_ready", False, f"a certificate {ends.in_words(*Use)}; run renew_certificates", final=True)

@@ -6,13 +6,13 @@ import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
 from .._call import ModuleCall, ModuleResult
 from .._errors import InvalidInput, MachinistError, Refused
+from .._host.certificates import read_certificates
 from .._host.etcd import Etcd
-from .._host.probe import certificate_ends
+from .._model.certificates import CertificateEnds, Use
 from .._model.naming import number_of, some
 from .._model.quorum import Member
 from .._model.scope import Scope
@@ -27,7 +27,6 @@ from .machine_info import missing_machines
 
 ROWS_ON_A_SCREEN = 30
 _COLUMNS = ("name", "pool", "role", "address", "version", "state", "cordon")
-_AUTHORITIES = ("/ca.crt", "-ca.crt")
 
 
 def cluster_info(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
@@ -50,14 +49,14 @@ def cluster_info(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRes
     lines = [*_machine_lines(machines), ""]
     lines += [f"API: {world.problem}"] * (world.api in (ApiState.UNKNOWN, ApiState.LOST))
     if session.cluster.control_plane_pools and world.api is not ApiState.ABSENT:
-        lines += [_etcd_line(members), _certificate_line(asked, ends, world.now)]
+        lines += [_etcd_line(members), _certificate_line(asked, ends)]
     lines += _plan_lines(plan)
     results = {
         "name": session.cluster.name,
         "api": str(world.api),
         "machines": machines,
         "etcd": None if members is None else list(map(_member, members)),
-        "certificates": [{"machine": asked, "path": path, "end": end.isoformat()} for path, end in ends.items()],
+        "certificates": [{"machine": asked, **each} for each in ends.result()] if ends else [],
         "steps": [] if plan.partial else [step.result() for step in plan.steps],
         "problems": [*plan.problems, *plan.refusals],
         "table": lines,
@@ -86,23 +85,21 @@ def _row(world: World, name: str) -> dict[str, Any]:
     }
 
 
-def _inside(session: ClusterSession, world: World) -> tuple[str, Sequence[Member] | None, Mapping[str, datetime]]:
+def _inside(session: ClusterSession, world: World) -> tuple[str, Sequence[Member] | None, CertificateEnds | None]:
     """Without an API these matter most, so then the first control plane that lets us in is asked."""
     if session.cluster.join:
-        return "", None, {}
+        return "", None, None
     if world.api is ApiState.UP:
-        with contextlib.suppress(MachinistError):
-            asked = session.api.control_plane
-            return asked.found.name, world.members, certificate_ends(asked.shell)
-        return "", world.members, {}
+        asked = session.api.control_plane.found.name
+        return asked, world.members, world.certificates.get(asked)
     for name, found in sorted(world.machines.items()):
         if world.is_control_plane(name) and found.machine.confirmed and found.machine.ready:
             with contextlib.suppress(MachinistError), contextlib.closing(session.logins.connect(found)) as shell:
-                ends, members = certificate_ends(shell), None
+                ends, members = read_certificates(shell), None
                 with contextlib.suppress(MachinistError):
                     members = Etcd(shell, seconds_per_call=5).members()
                 return name, members, ends
-    return "", None, {}
+    return "", None, None
 
 
 def _machine_lines(machines: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -135,13 +132,9 @@ def _etcd_line(members: Sequence[Member] | None) -> str:
     return f"etcd: {'; '.join(parts)}."
 
 
-def _certificate_line(asked: str, ends: Mapping[str, datetime], now: float) -> str:
-    parts = []
-    for what, is_authority in (("the first", False), ("the first CA", True)):
-        if kind := [end for path, end in ends.items() if path.endswith(_AUTHORITIES) == is_authority]:
-            days = int((min(kind).timestamp() - now) // 86400)
-            day = f"{min(kind):%Y-%m-%d}"
-            parts.append(f"{what} ENDED on {day}" if days < 0 else f"{what} ends on {day}, in {days} days")
+def _certificate_line(asked: str, ends: CertificateEnds | None) -> str:
+    kinds = (("the first", Use.COMPONENT), ("the first CA", Use.AUTHORITY))
+    parts = [f"{what} {ends.in_words(use)}" for what, use in kinds if ends and use in map(Use.of, ends.ends)]
     return f"Certificates on {asked}: {'; '.join(parts)}." if parts else "Certificates: unknown."
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import dataclasses
 import socket
-import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,6 @@ from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import has_api, observe_awake
 from .._plan.plan import Action, Plan, Step
 
-RENEW_SECONDS = 30 * 86400
 ANSWER_SECONDS = 5
 
 
@@ -75,7 +73,7 @@ def may_outdate_kubeconfig(session: ClusterSession, steps: Sequence[Step]) -> bo
 
 def _moves_api(session: ClusterSession, steps: Sequence[Step]) -> bool:
     workers = {pool.name for pool in session.cluster.pools if not pool.is_control_plane}
-    quiet = (Action.LABEL, Action.CONFIGURE, Action.TIDY)
+    quiet = (Action.LABEL, Action.CONFIGURE, Action.APPROVE, Action.TIDY)
     return any(step.pool and step.pool not in workers and step.action not in quiet for step in steps)
 
 
@@ -154,9 +152,9 @@ def _expiry(control_plane: ControlPlane) -> int:
 
 
 def _lasts(session: ClusterSession, access: Access) -> bool:
-    """Its end is far, or no nearer than that of the one that we would write."""
+    """Its end is no nearer than that of the one that we would write."""
     expires: int = access.source.get("expires", 0)
-    return expires - time.time() > RENEW_SECONDS or expires >= _expiry(session.api.control_plane)
+    return expires >= _expiry(session.api.control_plane)
 
 
 def _works(session: ClusterSession, machines: Collection[str], access: Access, path: Path) -> bool:

@@ -27,6 +27,8 @@ _ON_NODES = (
     Action.JOIN,
     Action.CONFIGURE,
     Action.LABEL,
+    Action.RENEW,
+    Action.APPROVE,
     Action.TIDY,
     Action.RECORD,
 )
@@ -89,7 +91,7 @@ def _tasks(world: World, plan: Plan) -> dict[str, Any]:
     late = [s.machine for s in plan.of(Action.CREATE) if s.pool in by_themselves and world.api is not ApiState.UP]
     return {
         "remove_first": plan.names(Action.REMOVE_FIRST, Action.REMOVE_MEMBER, Action.FORGET),
-        "upgrade": bool(plan.of(Action.UPGRADE, Action.RESIZE, Action.REPLACE)),
+        "upgrade": bool(plan.of(Action.UPGRADE, Action.RESIZE, Action.REPLACE, Action.RESTART)),
         "start": plan.names(Action.START),
         "create": [name for name in plan.names(Action.START, Action.CREATE) if name not in late],
         "bootstrap": bool(plan.of(*_ON_NODES)),

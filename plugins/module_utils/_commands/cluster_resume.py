@@ -10,13 +10,22 @@ from .._observe.session import REAL_CLIENTS, Clients
 from .cluster_apply import cluster_apply
 from .machine_delete import machine_delete
 from .machine_evacuate import machine_evacuate
+from .node_reboot import node_reboot
 from .node_remediate import node_remediate
 from .node_remove import node_remove
 from .node_upgrade import node_upgrade
 
 _COMMANDS = {
     command.__name__: command
-    for command in (cluster_apply, machine_delete, machine_evacuate, node_remediate, node_remove, node_upgrade)
+    for command in (
+        cluster_apply,
+        machine_delete,
+        machine_evacuate,
+        node_reboot,
+        node_remediate,
+        node_remove,
+        node_upgrade,
+    )
 }
 
 

@@ -77,16 +77,17 @@ class Run:
         scope = Scope.of(self.options)
         return check_scope(self.session, scope, world) if self.approved is None else scope
 
-    def pursue(self, goal: Goal, look: Look = observe) -> Report:
-        """A goal that cannot see far enough runs in two stages, and each has its own approval."""
+    def pursue(self, goal: Goal, look: Look = observe, *later: Look) -> Report:
+        """A goal that cannot see far enough runs in stages, one for each `later` look, each with its approval."""
 
         def bounded(world: World) -> Plan:
             return goal(world) if self.approved is None else within(goal(world), set(self.approved))
 
         world, plan = self.plan(bounded, look)
-        if plan.partial and not (self.session.check_mode and plan.operations):
-            self.woken = list(self._carry_out(world, plan).steps)
-            world, plan = self.plan(bounded, observe_awake)
+        for again in later or (observe_awake,):
+            if plan.partial and not (self.session.check_mode and plan.operations):
+                self.woken += self._carry_out(world, plan).steps
+                world, plan = self.plan(bounded, again)
         report = self._carry_out(world, plan)
         self.is_paused = bool(report.paused)
         if plan.unapproved and not self.is_paused:

@@ -18,6 +18,8 @@ _ON_NODES = (
     Action.JOIN,
     Action.CONFIGURE,
     Action.LABEL,
+    Action.RENEW,
+    Action.APPROVE,
     Action.TIDY,
     Action.CONFIGURE_CLUSTER,
     Action.RECORD,

@@ -202,6 +202,8 @@ def _cluster_document(node: NodeInputs, version: Version, endpoint: str) -> Docu
         },
         **({} if network.kube_proxy else {"proxy": {"disabled": True}}),
     }
+    if cluster.certificates.validity:
+        document["certificateValidityPeriod"] = f"{cluster.certificates.validity}s"
     if node.slow:
         election = {
             "leader-elect-lease-duration": "90s",

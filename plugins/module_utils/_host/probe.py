@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import base64
-import contextlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any
 
 from .._errors import Refused
@@ -149,20 +146,3 @@ def log_of(shell: Shell, phase: str) -> str:
     """The tail of a phase's last log."""
     body = 'tail -n 25 "$STATE/logs/$PHASE" 2>/dev/null || true'
     return output_of(shell, Script("log", body, {"STATE": STATE, "PHASE": phase}, writes=False)).strip()
-
-
-def certificate_ends(shell: Shell) -> dict[str, datetime]:
-    """Of a control plane's certificates, by path. A file that holds none is passed over."""
-    from cryptography import x509
-
-    body = r"""
-for file in /etc/kubernetes/pki/*.crt /etc/kubernetes/pki/etcd/*.crt; do
-  if [ -f "$file" ]; then echo "$file $(base64 -w0 "$file")"; fi
-done
-"""
-    ends = {}
-    for line in output_of(shell, Script("certificates", body, writes=False)).splitlines():
-        path, _, pem = line.rpartition(" ")
-        with contextlib.suppress(ValueError):
-            ends[path] = x509.load_pem_x509_certificate(base64.b64decode(pem)).not_valid_after_utc
-    return ends

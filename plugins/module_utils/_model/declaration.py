@@ -135,7 +135,7 @@ class Declaration:
             "cni": cluster.network.cni,
             "kube_proxy": str(cluster.network.kube_proxy).lower(),
             "kube_vip": cluster.kube_vip.address if cluster.kube_vip else "",
-            "configuration": digest(shared),
+            "configuration": digest((*shared, *filter(None, [cluster.certificates.validity]))),
             "init_configuration": digest(kubeadm.init_configuration),
             "manifests": digest(self.manifests),
         }

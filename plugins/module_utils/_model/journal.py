@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from .digest import digest
 from .spec import Role
 from .stored import Damaged, dump_json, fields_of, load_json, read_fields
 
 JOURNAL_FORMAT = 1
 MACHINE, ARRIVAL, SETTINGS, OWNED, HOSTS = "machine.", "arrival.", "settings.", "owned.", "hosts"
+REBOOTS = "reboots"
 
 
 class Work(StrEnum):
@@ -21,8 +23,14 @@ class Work(StrEnum):
     UPDATE = "update"
     EVACUATE = "evacuate"
     REPAIR = "repair"
+    REBOOT = "reboot"
+    RENEW = "renew"
     OFF = "off"
     ARRIVE = "arrive"
+
+
+# After other work a machine may be back with a blank disk, and is then joined again.
+KEEPS_DISK = (Work.UPDATE, Work.REBOOT, Work.RENEW)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +72,24 @@ class NotedHost:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Reboots:
+    """A rolling restart that has not ended. request: a digest of what was asked for. since: when it last got further.
+
+    boots: of the nodes that are still to do, as they were at its beginning.
+    """
+
+    request: str
+    since: float
+    boots: Mapping[str, str]
+    unknown: Mapping[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def mark_of(boot_id: str) -> str:
+        """Short, so that 5,000 fit in a ConfigMap."""
+        return digest(boot_id, 8)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Journal:
     """settings: those last applied, by the digest that a machine keeps of them. damaged: why, by key.
 
@@ -75,11 +101,13 @@ class Journal:
     hosts: Mapping[str, NotedHost] = field(default_factory=dict)
     settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     owned: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    reboots: Reboots | None = None
     damaged: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def decode(cls, data: Mapping[str, str]) -> Journal:
         parts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        reboots = None
         for key, text in data.items():
             kind, dot, name = key.partition(".")
             try:
@@ -89,9 +117,11 @@ class Journal:
                     parts[kind][name] = _texts(load_json(text), dict if kind + dot == SETTINGS else list)
                 elif key == HOSTS:
                     parts[key] = _decode_hosts(load_json(text))
+                elif key == REBOOTS:
+                    reboots = read_fields(Reboots, load_json(text))
             except Damaged as error:
                 parts["damaged"][key] = str(error)
-        return cls(**parts)
+        return cls(**parts, reboots=reboots)
 
 
 def encode_entry(entry: Entry) -> str:

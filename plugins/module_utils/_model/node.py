@@ -33,6 +33,7 @@ class Activity(StrEnum):
     REMOVING = "removing"
     UPGRADING = "upgrading"
     EVACUATING = "evacuating"
+    REBOOTING = "rebooting"
 
 
 @dataclass(frozen=True, kw_only=True)

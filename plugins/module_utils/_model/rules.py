@@ -9,7 +9,7 @@ from typing import Any
 from .._errors import InvalidInput, each, refuse_all
 from .kubeadm_rules import kubeadm_problems
 from .machine import PREFIX
-from .sections import Kubeadm, Network, Packages
+from .sections import Certificates, Kubeadm, Network, Packages
 from .setup_file import SCRIPT_VARIABLES
 from .spec import MAX_MACHINES, Bootstrap, ClusterSpec, PoolSpec
 from .unused import CLUSTER_DOCUMENTS
@@ -19,6 +19,7 @@ OLDEST_KUBEADM = Version(1, 31, 0)
 MAX_KUBELET_LAG = 3
 MAX_ANNOTATION_BYTES = 128 << 10
 MAX_DISKS = 12
+MIN_VALIDITY = 300
 
 _OWN_DISKS = ("root", "cloud-init")
 
@@ -35,13 +36,24 @@ def check_cluster(cluster: ClusterSpec) -> None:
     total = sum(pool.count for pool in cluster.pools)
     if total > MAX_MACHINES:
         raise InvalidInput("pools", f"their count adds up to {total} machines; the limit is {MAX_MACHINES}.")
-    checks = [_check_names, _check_network, _check_proxy, _check_pools, _check_kubeadm]
+    checks = [_check_names, _check_network, _check_proxy, _check_pools, _check_kubeadm, _check_certificates]
     checks += [_check_join] if cluster.join else [_check_own_cluster] if cluster.has_nodes else []
     each(lambda check: check(cluster), checks)
 
 
 def _check_kubeadm(cluster: ClusterSpec) -> None:
     refuse_all(kubeadm_problems(cluster))
+
+
+def _check_certificates(cluster: ClusterSpec) -> None:
+    validity = cluster.certificates.validity
+    if validity is not None and "certificateValidityPeriod" in cluster.kubeadm.cluster_configuration:
+        raise InvalidInput("certificates.validity", "is also given as certificateValidityPeriod.", hint="Keep one.")
+    if validity is not None and validity < MIN_VALIDITY:
+        raise InvalidInput("certificates.validity", f"is under {MIN_VALIDITY} s.", hint="Give a unit, as in 365d.")
+    if cluster.renew_before >= cluster.certificate_validity:
+        problem = "is not shorter than their validity, so every run would renew them."
+        raise InvalidInput("certificates.renew_before", problem, hint="Lower it.")
 
 
 def _check_pools(cluster: ClusterSpec) -> None:
@@ -161,6 +173,7 @@ def _check_join(cluster: ClusterSpec) -> None:
     for pool in cluster.control_plane_pools:
         raise InvalidInput(f"{pool.path}.role", "with join, only workers can be declared.", hint="Remove this pool.")
     theirs: dict[str, object] = {"kube_vip": cluster.kube_vip, "kubeconfig": cluster.kubeconfig}
+    theirs["certificates"] = cluster.certificates != Certificates()
     for name in CLUSTER_DOCUMENTS:
         theirs[f"kubeadm.{name}"] = getattr(cluster.kubeadm, name) != getattr(Kubeadm(), name)
     for name in ("pod_cidr", "service_cidr", "dns_domain", "manifests", "policies", "kube_proxy"):

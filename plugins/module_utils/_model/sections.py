@@ -154,6 +154,14 @@ class Kubeadm(NodeKubeadm):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Certificates:
+    renew_before: int | None = setting(
+        Duration(), "provision renews a control plane's this long before their end; 60d, or a third of validity.", None
+    )
+    validity: int | None = setting(Duration(), "How long those last that are made from now on; 365d.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Disk:
     name: str = setting(
         Text(r"[a-z0-9](?:[a-z0-9-]{0,18}[a-z0-9])?", "at most 20 lower-case letters, digits and '-'"),

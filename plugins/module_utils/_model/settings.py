@@ -108,7 +108,9 @@ def cluster_settings(declared: Declaration, group: str) -> Settings:
         objects = {f"{m['kind']}/{m['metadata']['name']}": _Secret(m) for m in declared.manifests}
         return _flat({"network": {"manifests": objects}})
     shared = ("cluster_configuration", "kubelet_configuration", "kube_proxy_configuration")
-    return _flat({"kubeadm": {key: getattr(declared.cluster.kubeadm, key) for key in shared}})
+    validity = declared.cluster.certificates.validity
+    kubeadm = {key: getattr(declared.cluster.kubeadm, key) for key in shared}
+    return _flat({"kubeadm": kubeadm, "certificates.validity": validity and f"{validity / 86400:g}d"})
 
 
 @dataclass(frozen=True)

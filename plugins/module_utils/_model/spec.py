@@ -11,6 +11,7 @@ from typing import Any
 from .fields import Choice, Integer, ListOf, MapOf, Section, Text, setting
 from .phases import HOOKABLE, SKIPPABLE, Moment, Phase
 from .sections import (
+    Certificates,
     Disk,
     Drain,
     Health,
@@ -38,6 +39,7 @@ from .values import (
     MIB,
     AnyText,
     CloudConfig,
+    Duration,
     Endpoint,
     IpAddress,
     KubernetesVersion,
@@ -188,6 +190,7 @@ class ClusterSpec(Inherited):
     join: Join | None = setting(Section(Join), "Somebody else's cluster, which our workers join.", None)
     kubeconfig: str = setting(LocalPath(), "Where to write the administrator's kubeconfig.", "")
     kubeadm: Kubeadm = setting(Section(Kubeadm), "Your own kubeadm configuration and patches.", Kubeadm())
+    certificates: Certificates = setting(Section(Certificates), "Those of the control planes.", Certificates())
     cloud_provider: str = setting(Choice("none", "external"), "external, to run beside a cloud controller.", "none")
     proxy: Proxy | None = setting(Section(Proxy), "An HTTP proxy for packages and images.", None)
     registries: Mapping[str, Registry] = setting(
@@ -210,6 +213,21 @@ class ClusterSpec(Inherited):
     @property
     def control_plane_pools(self) -> tuple[PoolSpec, ...]:
         return tuple(pool for pool in self.pools if pool.is_control_plane)
+
+    @property
+    def certificate_validity(self) -> int:
+        field = "kubeadm.cluster_configuration.certificateValidityPeriod"
+        given = self.kubeadm.cluster_configuration.get("certificateValidityPeriod") or "365d"
+        return self.certificates.validity or Duration().parse(given, field)
+
+    @property
+    def renew_before(self) -> int:
+        given = self.certificates.renew_before
+        return min(60 * 86400, self.certificate_validity // 3) if given is None else given
+
+    @property
+    def approves_serving_requests(self) -> bool:
+        return self.kubeadm.kubelet_configuration.get("serverTLSBootstrap") is True
 
     def pool(self, name: str) -> PoolSpec | None:
         return next((pool for pool in self.pools if pool.name == name), None)

@@ -32,6 +32,7 @@ _NODES: _Need = (lambda pool: pool.makes_nodes, "nodes, and bootstrap: none make
 _KUBEADM: _Need = (lambda pool: pool.bootstrap in (Bootstrap.SSH, Bootstrap.CLOUD_INIT), "bootstrap: ssh or cloud_init")
 _NEEDS: Mapping[str, _Need] = {
     **dict.fromkeys(("labels", "annotations", "taints", "kubeconfig", "api_endpoint", "kube_vip", "drain"), _NODES),
+    "certificates": _NODES,
     **dict.fromkeys(("kubeadm", "packages"), _KUBEADM),
     **dict.fromkeys(("proxy", "trusted_cas"), _phase(Phase.TRUST)),
     "selinux": _phase(Phase.HOST),
@@ -84,7 +85,7 @@ def _check_scripts(cluster: ClusterSpec) -> None:
             continue
         given: dict[str, object] = {"registries": cluster.registries}
         if pool.is_control_plane:
-            given["kube_vip"] = cluster.kube_vip
+            given |= {"kube_vip": cluster.kube_vip, "certificates.validity": cluster.certificates.validity}
             given |= {f"kubeadm.{name}": getattr(cluster.kubeadm, name) for name in CLUSTER_DOCUMENTS}
         for field in (field for field, value in given.items() if value):
             problem = f"would not reach pool {pool.name}, which has bootstrap: scripts."

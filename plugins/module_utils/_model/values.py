@@ -171,14 +171,14 @@ def format_size(size: int) -> str:
 class Duration(Kind):
     """Gives seconds, from a number of them or a text such as 90s, 2h or 5m0s."""
 
-    _part = r"([0-9]{1,7}(?:\.[0-9]{1,9})?) ?(ms|[smh]) ?"
+    _part = r"([0-9]{1,7}(?:\.[0-9]{1,9})?) ?(ms|[smhd]) ?"
     _pattern = rf"(?:[0-9]{{1,7}}|(?:{_part}){{1,4}})"
 
     def parse(self, value: Any, path: str) -> int:
         text = " ".join(str(value).lower().split())
         if not re.fullmatch(self._pattern, text):
-            raise InvalidInput(path, f"{describe(value)} is not a duration.", hint="Write it as 90s, 10m or 1h30m.")
-        units = {"ms": Decimal("0.001"), "s": Decimal(1), "m": Decimal(60), "h": Decimal(3600)}
+            raise InvalidInput(path, f"{describe(value)} is not a duration.", hint="Write it as 90s, 1h30m or 60d.")
+        units = {"ms": Decimal("0.001"), "s": Decimal(1), "m": Decimal(60), "h": Decimal(3600), "d": Decimal(86400)}
         parts = re.findall(self._part, text) or [(text, "s")]
         return math.ceil(sum(Decimal(number) * units[unit] for number, unit in parts))
 

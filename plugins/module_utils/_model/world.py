@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from .._errors import MachinistError
+from .certificates import CertificateEnds, ServingRequest
 from .journal import ARRIVAL, MACHINE, Entry, Journal, Work
 from .machine import Drift, Machine, State
 from .node import Activity, Node
@@ -102,6 +103,9 @@ class World:
     may_wake: waiting may end that, as a machine is booting or at work. now: by the cluster's clock, if there is one.
     volumes: the claims whose data is on each node's own disk. These and `pods` are read only where a plan needs them.
     where: the server, project or folder of each place. offline: the pools whose machines reach no registry.
+    certificates: of the machines that were asked. unread_certificates: why others could not be.
+    certificates_ended: that is why the API is unknown. serving_requests: each kubelet's newest, where we approve them.
+    wants_reboot: why each machine that was asked does; empty if it does not.
     """
 
     api: ApiState
@@ -123,6 +127,11 @@ class World:
     pods: Mapping[str, PodForecast] = field(default_factory=dict)
     where: Mapping[Place, str] = field(default_factory=dict)
     offline: Sequence[str] = ()
+    certificates: Mapping[str, CertificateEnds] = field(default_factory=dict)
+    unread_certificates: Mapping[str, str] = field(default_factory=dict)
+    certificates_ended: bool = False
+    serving_requests: Mapping[str, ServingRequest] = field(default_factory=dict)
+    wants_reboot: Mapping[str, str] = field(default_factory=dict)
     initialiser: str = ""
     problem: str = ""
     may_wake: bool = False

@@ -14,10 +14,12 @@ import yaml
 from .._backends.base import Context
 from .._errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
 from .._host.api_servers import API_PORT
+from .._host.certificates import read_certificates
 from .._host.probe import Probe, probe
 from .._host.shell import Shell
 from .._kube.client import ApiError, KubeClient
 from .._kube.lease import LEASES
+from .._model.certificates import Use
 from .._model.machine import State
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, FoundMachine
@@ -39,6 +41,7 @@ class ApiSearch:
     problem: str = ""
     may_wake: bool = False
     initialiser: str = ""
+    certificates_ended: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,6 +151,17 @@ class ApiAccess:
         self.ask("another control plane", moved)
         self._shunned.add((found.name, found.machine.uid))
 
+    def take_credentials_again(self, name: str) -> None:
+        """After that control plane's certificates were renewed, if ours are from it."""
+
+        def attempt() -> bool | NotYet:
+            with self._switching:
+                found = self.control_plane.found
+                sighting = self._try(found) if found.name == name else ApiSearch(ApiState.UP)
+            return sighting.api is ApiState.UP or NotYet(sighting.problem)
+
+        wait_for(attempt, subject=name, what="the API server", timeout=self.patience, progress=self._progress)
+
     def locate(
         self, machines: Sequence[FoundMachine], run_id: str, settle: Callable[[FoundMachine], FoundMachine | None]
     ) -> ApiSearch:
@@ -185,6 +199,8 @@ class ApiAccess:
         for api in (ApiState.LOST, ApiState.UNKNOWN):
             if found_so := [sighting for sighting in sightings if sighting.api is api]:
                 problem = " ".join(sighting.problem for sighting in found_so[:3])
+                if ended := [sighting for sighting in found_so if sighting.certificates_ended]:
+                    return ended[0]
                 return ApiSearch(api, problem, any(sighting.may_wake for sighting in found_so))
         return ApiSearch(ApiState.ABSENT, initialiser=next((s.initialiser for s in sightings if s.initialiser), ""))
 
@@ -244,11 +260,21 @@ class ApiAccess:
                 )
             try:
                 client = self._api_on(read)
-            except (Unreachable, ApiError) as error:
+            except (Unreachable, ApiError, Denied) as error:
+                if problem := self._ended_certificates(read):
+                    return ApiSearch(ApiState.UNKNOWN, problem, certificates_ended=True)
+                if isinstance(error, Denied):
+                    raise
                 return ApiSearch(ApiState.UNKNOWN, f"{name} holds the cluster, but: {error}", may_wake=True)
             self._open.push(unless_used.pop_all())
         self._client, self._control_plane, self.ca = self._guarded(client), read, read.ca
         return ApiSearch(ApiState.UP)
+
+    def _ended_certificates(self, read: ControlPlane) -> str:
+        with contextlib.suppress(MachinistError):
+            if (ends := read_certificates(read.shell)).have_ended:
+                return f"A certificate of {read.found.name} {ends.in_words(*Use)}. Run renew_certificates."
+        return ""
 
     def _try_worker(
         self, candidate: FoundMachine, run_id: str, settle: Callable[[FoundMachine], FoundMachine | None]

@@ -25,6 +25,7 @@ from .._model.world import ApiState, FoundMachine, World
 from .._waiting import NotYet, side_by_side
 from . import fresh
 from .api import ApiSearch
+from .certificates import with_certificates
 from .machines import MachineListing
 from .session import ClusterSession
 
@@ -59,14 +60,18 @@ def observe(session: ClusterSession, *, doubt: Collection[str] | None = (), lock
         where={place: fleet.backend_at(place).where() for place in listing.listed},
         offline=[pool.name for pool in session.cluster.pools if not fleet.backend(pool).has_internet(pool)],
     )
-    return _with_joins(session, world) if world.api is ApiState.UP else world
+    if world.api is not ApiState.UP:
+        return world
+    return _with_joins(session, world if session.cluster.join else with_certificates(session, world))
 
 
-def observe_awake(session: ClusterSession, *, doubt: Collection[str] = ()) -> World:
-    """Wait until it is known whether there is a cluster."""
+def observe_awake(session: ClusterSession, *, doubt: Collection[str] = (), or_ended: bool = False) -> World:
+    """Wait until it is known whether there is a cluster; with `or_ended`, or that its certificates have ended."""
 
     def attempt() -> World | NotYet:
         world = observe(session, doubt=doubt)
+        if or_ended and world.certificates_ended:
+            return world
         if world.api is ApiState.UNKNOWN and not world.may_wake:
             raise MachinistError(world.problem, hint="Nothing is decided while the cluster cannot be read.")
         return NotYet(world.problem) if world.api is ApiState.UNKNOWN else world

@@ -7,7 +7,7 @@ import dataclasses
 from .._errors import MachinistError
 from .._host.api_servers import ready_api_servers
 from .._model.health import at_once, diagnose, node_trouble
-from .._model.journal import Work
+from .._model.journal import KEEPS_DISK, Work
 from .._model.machine import State
 from .._model.node import Node
 from .._model.world import ApiState, FoundMachine, World
@@ -102,7 +102,7 @@ def until_healthy(context: RunContext, operation: Operation) -> tuple[str, float
 
 
 def join_again(context: RunContext, operation: Operation) -> None:
-    if operation.arguments["work"] == Work.UPDATE:
+    if operation.arguments["work"] in KEEPS_DISK:
         raise MachinistError(f"{operation.machine} is no longer a whole node.", hint="Run provision again.")
     if not method_of(context.pool(operation)).logs_in:
         raise MachinistError(f"{operation.machine} joins only from its first user data.")

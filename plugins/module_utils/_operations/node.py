@@ -9,6 +9,7 @@ from .._errors import Refused, Stale, TimedOut
 from .._kube.cordon import node_path, uncordon
 from .._kube.drain.model import DrainOptions
 from .._kube.drain.node import drain
+from .._kube.kured import require_kured_idle
 from .._kube.nodes import delete_node, set_activity
 from .._model.journal import MACHINE, Entry, Work
 from .._model.node import INSTANCE_TYPE_LABEL, Activity, Node, label_changes
@@ -19,13 +20,20 @@ from .._run.gates import member_of, owned
 from .._run.handler import Handler, Verdict
 from .records import note_hosts, write_record
 
-_ACTIVITIES = {Work.REMOVE: Activity.REMOVING, Work.UPDATE: Activity.UPGRADING, Work.EVACUATE: Activity.EVACUATING}
+_ACTIVITIES = {
+    Work.REMOVE: Activity.REMOVING,
+    Work.UPDATE: Activity.UPGRADING,
+    Work.EVACUATE: Activity.EVACUATING,
+    Work.REBOOT: Activity.REBOOTING,
+}
 
 
 def may_be_marked(context: RunContext, operation: Operation) -> Verdict:
     """Nothing is begun that could not be finished: the machine is the one in the plan, or is still gone."""
     name, planned = operation.machine, context.planned
     node = context.node(operation)
+    if operation.arguments["work"] == Work.REBOOT:
+        context.session.api.ask("kured's lock", require_kured_idle)
     if operation.arguments.get("forget"):
         return Verdict.READY
     was_there = name in planned.machines or name in planned.hearsay
@@ -57,7 +65,12 @@ def mark(context: RunContext, operation: Operation) -> None:
         volumes=operation.arguments.get("volumes", ()),
         deadline=entry.deadline or (_evacuation_deadline(context, node) if work is Work.EVACUATE else 0),
     )
-    session.begin(name, {Work.REMOVE: "leaving the cluster", Work.OFF: "to stay off"}.get(work, f"{work} begins"))
+    session.begin(
+        name,
+        {Work.REMOVE: "leaving the cluster", Work.OFF: "to stay off", Work.RENEW: "its renewal begins"}.get(
+            work, f"{work} begins"
+        ),
+    )
     if found and name in context.planned.hearsay:
         note_hosts(context, [found])
     context.journal.write({MACHINE + name: None if operation.arguments.get("forget") else entry})

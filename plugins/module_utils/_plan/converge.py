@@ -6,27 +6,28 @@ import dataclasses
 from collections.abc import Collection, Sequence
 
 from .._errors import Refused
+from .._model.certificates import authority_warning
 from .._model.declaration import Declaration
 from .._model.digest import digest
-from .._model.machine import Power, State
+from .._model.machine import Power
 from .._model.naming import refuse_clash, some
 from .._model.node import standard_labels
 from .._model.ranges import address_clash, overflow
 from .._model.spec import Bootstrap, PoolSpec
 from .._model.unchangeable import check_unchangeable, check_versions
-from .._model.world import ApiState, FoundMachine, World
-from . import differences, housekeeping
+from .._model.world import ApiState, World
+from . import certificates, differences, housekeeping
 from .census import Census, require_own_cluster
 from .chain import Chain, Subject
 from .draft import Draft
 from .needs import Needs, needs_of
 from .operation import Kind, Lock, Pause, Stage
-from .plan import Action, Plan, Step
+from .plan import Action, Plan
 from .rollout import Rollout
 from .sequences import Sequences
+from .waking import wake
 
 _ORDER = {action: index for index, action in enumerate(Action)}
-_OFF = (State.STOPPED, State.STOPPING)
 
 
 def converge(
@@ -51,19 +52,6 @@ def converge(
     return _Converge(sequences, Census(sequences, forget, prefer, doomed), machines_only).plan()
 
 
-def wake(sequences: Sequences, machines: Sequence[FoundMachine]) -> Plan:
-    """The stage before any other: those machines that are off, or only the control planes among them, are started."""
-    off = [f for f in machines if f.machine.state in _OFF and f.machine.confirmed and not f.machine.terminal]
-    steps = []
-    for found in [found for found in off if found.spec.pool.is_control_plane] or off:
-        chain = sequences.chain(Stage.MEND)
-        chain.add(Kind.POWER, sequences.subject(found.name), power=str(Power.ON))
-        reason = "it is off, and the API does not answer"
-        steps.append(Step(Action.START, found.name, found.spec.pool.name, reason, chain.take()))
-    steps.append(Step(Action.WAIT, "", "", sequences.world.problem))
-    return sequences.plan(steps, warnings=list(sequences.world.unlisted.values()), partial=True)
-
-
 class _Converge:
     def __init__(self, sequences: Sequences, census: Census, machines_only: bool) -> None:
         self.sequences, self.census, self.machines_only = sequences, census, machines_only
@@ -86,6 +74,7 @@ class _Converge:
             self.rollout.remove(name, draft.chain(name, Stage.CLEAR, budgets=[sequences.removals(name, len(first))]))
         for needs in self.every:
             self._settle(needs)
+        self._certificates()
         self.rollout.plan(self.needs)
         self._grow()
         self._shrink()
@@ -188,6 +177,18 @@ class _Converge:
             self.draft.add(Action.TIDY, needs.name, needs.pool, reason, chain.take(), rollout=True)
             self.draft.end(chain, needs.name)
             self.rollout.gone.add(needs.name)
+
+    def _certificates(self) -> None:
+        """Of whole nodes that stay as they are."""
+        world = self.world
+        if self.sequences.has_api and not self.machines_only and (world.certificates or world.serving_requests):
+            names = [n.name for n in self.every if n.name in world.nodes and not (n.join or n.replacement or n.problem)]
+            self.draft.steps += certificates.due_renewals(self.sequences, names)
+            self.draft.steps += certificates.approvals(self.sequences, set(names), self.warnings)
+            self.warnings += authority_warning(world.certificates)
+        self.warnings += [
+            f"The certificates of {n} were not read. {why}" for n, why in world.unread_certificates.items()
+        ]
 
     def _grow(self) -> None:
         newcomers = [needs for needs in self.every if needs.create or needs.join]

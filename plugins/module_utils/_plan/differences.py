@@ -99,10 +99,11 @@ def of_labels(node: Node, cluster: ClusterSpec, found: FoundMachine) -> list[Cha
 
 def of_cluster(declared: Declaration, world: World) -> list[Change]:
     record, wanted, changes = world.facts.record, declared.cluster_record(), []
-    for key, group in (("configuration", "kubeadm"), ("manifests", "network")):
+    shared = ["kubeadm"] + ["certificates"] * bool(declared.cluster.certificates.validity)
+    for key, groups in (("configuration", shared), ("manifests", ["network"])):
         if record.get(key) != wanted[key]:
             old = world.journal.settings.get(f"{key}.{record.get(key)}")
-            changes += changes_between(old, cluster_settings(declared, key), [group])
+            changes += changes_between(old, cluster_settings(declared, key), groups)
     if (policies := declared.policies(world)) not in ("", record.get("policies")):
         changes.append(Change("network.policies", record.get("policies", "ignore"), policies))
     return changes

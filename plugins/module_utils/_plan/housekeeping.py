@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._model.journal import ARRIVAL, MACHINE, Work
+from .._model.journal import ARRIVAL, KEEPS_DISK, MACHINE, Work
 from .._model.naming import some
 from . import differences
 from .census import Census
@@ -86,7 +86,7 @@ def of_journal(sequences: Sequences, census: Census, steps: Sequence[Step]) -> l
     for name in sorted(journal.machines.keys() - used - kept):
         entry, found, node = journal.machines[name], world.machines.get(name), world.nodes.get(name)
         going_on = (entry.work is Work.REPAIR and found and not (node and node.alive)) or (
-            entry.work in (Work.UPDATE, Work.EVACUATE) and found and node and not world.is_stale(node)
+            entry.work in (*KEEPS_DISK, Work.EVACUATE) and found and node and not world.is_stale(node)
         )
         if not going_on:
             chain = sequences.chain(Stage.MEND, name, contained=True)

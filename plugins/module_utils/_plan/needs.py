@@ -72,7 +72,8 @@ def _of_node(needs: Needs, declared: Declaration, world: World, found: FoundMach
     if entry and entry.work is Work.UPDATE:  # Its release gives it that label.
         needs.labels = [change for change in needs.labels if change.key != f"labels.{INSTANCE_TYPE_LABEL}"]
     needs.phases = declared.stale_phases(node, needs.pool, world)
-    if entry and (entry.work is Work.UPDATE or (entry.work is Work.EVACUATE and not found.machine.evacuating)):
+    moved = entry and entry.work is Work.EVACUATE and not found.machine.evacuating
+    if entry and (entry.work in (Work.UPDATE, Work.REBOOT) or moved):
         needs.unfinished = entry.work
     elif not found.machine.evacuating:
         needs.hinted = node.alive and bool(node.activity or node.cordon in set(Activity))

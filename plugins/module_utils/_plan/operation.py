@@ -46,6 +46,12 @@ class Kind(StrEnum):
     UPGRADE_KUBELET = auto()
     REMOVE_MEMBER = auto()
 
+    UPDATE_SYSTEM = auto()
+    REBOOT = auto()
+    RENEW = auto()
+    RENEW_KUBELET = auto()
+    APPROVE = auto()
+
     CONFIGURE_CLUSTER = auto()
     SET_TOKEN = auto()
     REVOKE_TOKENS = auto()
@@ -56,6 +62,7 @@ class Kind(StrEnum):
     COUNT_TRY = auto()
     CLOSE = auto()
     NOTE_HOSTS = auto()
+    NOTE_REBOOTS = auto()
     PAUSE = auto()
 
 
@@ -108,7 +115,7 @@ class Budget:
 
 
 # A machine that the plan itself makes has no UID yet, and the IDs of its operations must not change when it gets one.
-_NAMES_UID = (Kind.MARK, Kind.DESTROY, Kind.POWER, Kind.RESIZE, Kind.EVACUATE)
+_NAMES_UID = (Kind.MARK, Kind.DESTROY, Kind.POWER, Kind.RESIZE, Kind.EVACUATE, Kind.REBOOT)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,6 @@ from .._model.world import ApiState, FoundMachine, PodForecast, World
 from . import housekeeping
 from .census import Census, Departure, removal_step, require_own_cluster
 from .chain import Chain
-from .converge import wake
 from .costs import holds_volumes
 from .evacuation import evacuation_steps, is_evacuating
 from .ladder import gentle_repairs
@@ -27,6 +26,7 @@ from .narrowing import narrowed
 from .operation import Kind, Pause, Stage
 from .plan import Action, Plan, Step
 from .sequences import Sequences
+from .waking import wake
 
 MAX_TRIES = 3
 

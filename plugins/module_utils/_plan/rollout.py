@@ -155,7 +155,8 @@ class Rollout:
         resizing = [op for op in operations if op.kind is Kind.RESIZE or not needs.version] if needs.size else []
         if rest := [operation for operation in operations if operation not in resizing]:
             reason = "in place" if needs.version else "an earlier run did not finish it"
-            draft.add(Action.UPGRADE, name, pool, reason, rest, needs.version, refusal=refusal)
+            action = Action.RESTART if work is Work.REBOOT else Action.UPGRADE
+            draft.add(action, name, pool, reason, rest, needs.version, refusal=refusal, rollout=True)
         if resizing:
             draft.add(Action.RESIZE, name, pool, "in place; it may restart", resizing, needs.size)
         draft.end(chain, name)

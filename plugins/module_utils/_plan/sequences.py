@@ -8,7 +8,7 @@ from typing import Any
 
 from .._model.declaration import Declaration
 from .._model.digest import digest
-from .._model.journal import ARRIVAL, MACHINE, Entry, Work
+from .._model.journal import ARRIVAL, KEEPS_DISK, MACHINE, Entry, Work
 from .._model.machine import State
 from .._model.phases import Moment
 from .._model.spec import Bootstrap, Host, PoolSpec
@@ -110,6 +110,8 @@ class Sequences:
             # An emulated API server is too slow for two joins at once.
             chain.add(Kind.JOIN, subject, budgets=[Budget("joins under emulation", 1)] * self.world.emulated)
         chain.add(Kind.FINISH_JOIN, subject)
+        if self.cluster.approves_serving_requests:
+            chain.add(Kind.APPROVE, subject)
         if noted or entry or Pause.AFTER_JOIN in self._pauses:
             self.end_arrival(chain, subject)
 
@@ -291,7 +293,7 @@ class Sequences:
         world, operations = self.world, [operation for step in steps for operation in step.operations]
         control_planes = {pool.name for pool in self.cluster.control_plane_pools}
         new_workers = [op.machine for op in operations if op.kind is Kind.JOIN and op.pool not in control_planes]
-        rejoins = [op for op in operations if op.kind is Kind.AWAIT_HEALTHY and op.arguments["work"] != Work.UPDATE]
+        rejoins = [op for op in operations if op.kind is Kind.AWAIT_HEALTHY and op.arguments["work"] not in KEEPS_DISK]
         rejoins = rejoins if self.has_api else []
         joins = [op for op in operations if op.kind in (Kind.JOIN, Kind.AWAIT_JOIN)] + rejoins
         # Workers whose map was not worth mending hold up the record of the addresses until they have gone.

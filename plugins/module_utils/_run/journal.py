@@ -13,15 +13,17 @@ from .._model.journal import (
     HOSTS,
     MACHINE,
     OWNED,
+    REBOOTS,
     SETTINGS,
     Entry,
     Journal,
     NotedHost,
+    Reboots,
     encode_entry,
     encode_hosts,
 )
 from .._model.settings import Settings
-from .._model.stored import dump_json
+from .._model.stored import dump_json, fields_of
 from .._observe.session import ClusterSession
 
 
@@ -38,6 +40,7 @@ class JournalWriter:
         self._settings: set[str] = set()
         self._damaged: set[str] = set()
         self._owned: dict[str, list[str]] = {}
+        self._reboots: Reboots | None = None
         self._load(journal)
 
     def read_again(self) -> None:
@@ -67,6 +70,21 @@ class JournalWriter:
         if entry := self.entry(kind, name):
             self.write({kind + name: dataclasses.replace(entry, **fields)})  # type: ignore[arg-type]
 
+    def note_reboots(self, reboots: Reboots | None) -> None:
+        with self._changing:
+            self._set_reboots(reboots)
+        self._send()
+
+    def note_rebooted(self, name: str, now: float) -> None:
+        with self._changing:
+            if noted := self._reboots:
+                boots = {other: boot for other, boot in noted.boots.items() if other != name}
+                self._set_reboots(dataclasses.replace(noted, boots=boots, since=now))
+        self._send()
+
+    def _set_reboots(self, reboots: Reboots | None) -> None:
+        self._reboots, self._unsent[REBOOTS] = reboots, dump_json(fields_of(reboots)) if reboots else None
+
     def note_applied(
         self, settings: Mapping[str, Settings], in_use: Iterable[str], owned: Mapping[str, Iterable[str]]
     ) -> None:
@@ -88,6 +106,7 @@ class JournalWriter:
         self._entries |= {ARRIVAL + name: entry for name, entry in journal.arrivals.items()}
         self._hosts, self._settings, self._damaged = dict(journal.hosts), set(journal.settings), set(journal.damaged)
         self._owned = {pool: list(keys) for pool, keys in journal.owned.items()}
+        self._reboots = journal.reboots
 
     def _send(self) -> None:
         """Returns once all that was changed before the call is stored."""
