@@ -74,7 +74,7 @@ def send(apiserver):
     def send(spec, groups=("system:nodes",)):
         apiserver.client.delete(f"{serving_requests.REQUESTS}/ours")
         body = {"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest", "spec": spec}
-        with connect(apiserver.kubeconfig_for(user, groups)) as client:
+        with connect(str(apiserver.kubeconfig_for(user, groups))) as client:
             client.create(serving_requests.REQUESTS, {**body, "metadata": {"name": "ours"}})
         return serving_requests.newest_requests(apiserver.client)["shop-work-0"]
 
