@@ -122,6 +122,13 @@ def test_a_revival_outlives_a_kill_at_any_write(new_history, servers):
             assert (days_left(shop), destroyed(shop)) == ({365}, []), shop.story()
 
 
+def test_a_revival_ends_the_notes_that_machines_are_to_stay_off(shop):
+    shop.call("machine_power", state="off", confirm="shop")
+    age_certificates(shop, -1, shop.world.named("shop-cp-0"))
+    assert shop.renew_certificates()["renewed"] == ["shop-cp-0"]
+    assert not steps(shop)
+
+
 def test_a_wrong_clock_and_an_ended_ca_are_refused(shop):
     server = shop.world.named("shop-cp-0")
     server.clock_error = 400 * 86400

@@ -42,6 +42,7 @@ def renew(declared: Declaration, world: World, scope: Scope) -> Plan:
             steps.append(_renewal(sequences, found))
         elif not server and ends.ends_within(0, Use.KUBELET):
             steps.append(_kubelet_login(sequences, found, ends))
+    steps += _back_on(sequences, nodes)
     steps.sort(key=lambda step: step.operations[0].stage)
     return sequences.plan(steps, warnings=authority_warning(world.certificates), problems=problems)
 
@@ -76,6 +77,17 @@ def approvals(sequences: Sequences, staying: Collection[str], warnings: list[str
             chain.add(Kind.APPROVE, sequences.subject(name))
             reason = "its kubelet asks for a serving certificate"
             steps.append(Step(Action.APPROVE, name, found.spec.pool.name, reason, chain.take()))
+    return steps
+
+
+def _back_on(sequences: Sequences, machines: Sequence[FoundMachine]) -> list[Step]:
+    """There was no API to tell when a revival started those that machine_power had switched off."""
+    steps = []
+    for found in machines:
+        if (entry := sequences.world.work_on(found.name)) and entry.work is Work.OFF and found.machine.ready:
+            chain = sequences.chain(Stage.MEND, found.name)
+            chain.add(Kind.CLOSE, sequences.subject(found.name), key=MACHINE, void=True)
+            steps.append(Step(Action.TIDY, found.name, found.spec.pool.name, "it is on again", chain.take()))
     return steps
 
 

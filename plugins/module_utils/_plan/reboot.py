@@ -101,16 +101,13 @@ def _step(sequences: Sequences, found: FoundMachine, request: RebootRequest, *, 
 def _refusal(sequences: Sequences, found: FoundMachine, request: RebootRequest, *, due: bool, begun: bool) -> str:
     world, name, pool = sequences.world, found.name, found.spec.pool
     node, entry = world.nodes.get(name), world.work_on(name)
+    busy = entry and entry.work not in (Work.REBOOT, Work.OFF, Work.REPAIR)
     way_out = "or leave it out with names or pools"
     if damage := world.damage(name):
         return f"{name} is left as it is, as {damage}."
     if sequences.is_held(entry):
         return f"{name} waits for tasks of yours that this run lacks; run it with them."
-    if (
-        not (node and node.complete and sequences.cluster.pool(pool.name))
-        or world.is_stale(node)
-        or (entry and not begun)
-    ):
+    if not (node and node.complete and sequences.cluster.pool(pool.name)) or world.is_stale(node) or busy:
         return f"{name} is not as declared, or has unfinished work. Run provision first, {way_out}."
     if found.is_down or not (found.machine.confirmed and (node.alive or begun)):
         return f"{name} is not Ready. Run remediate first, {way_out}."
