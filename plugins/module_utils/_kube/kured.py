@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-
-from .._errors import Denied, Refused
-from .client import KubeClient
+from .._errors import Refused
+from .client import ApiError, KubeClient
 
 DAEMON_SET = "/apis/apps/v1/namespaces/kube-system/daemonsets/kured"
 LOCK_ANNOTATION = "weave.works/kured-node-lock"
@@ -13,8 +11,12 @@ LOCK_ANNOTATION = "weave.works/kured-node-lock"
 
 def require_kured_idle(client: KubeClient) -> None:
     """In somebody else's cluster we may have no right to look."""
-    with contextlib.suppress(Denied):
+    try:
         annotations = (client.get(DAEMON_SET) or {}).get("metadata", {}).get("annotations") or {}
-        if '"nodeID"' in annotations.get(LOCK_ANNOTATION, ""):
-            hint = f"Wait for it, or remove the annotation {LOCK_ANNOTATION} of the DaemonSet kube-system/kured."
-            raise Refused("kured holds its lock, so another node may be restarting.", hint=hint)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return
+    if '"nodeID"' in annotations.get(LOCK_ANNOTATION, ""):
+        hint = f"Wait for it, or remove the annotation {LOCK_ANNOTATION} of the DaemonSet kube-system/kured."
+        raise Refused("kured holds its lock, so another node may be restarting.", hint=hint)
