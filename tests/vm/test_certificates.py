@@ -10,7 +10,7 @@ import pytest
 import yaml
 from cryptography import x509
 
-from tests.vm.cluster import PODS, patiently
+from tests.vm.cluster import OLD, PODS, patiently
 
 pytestmark = pytest.mark.slow
 
@@ -18,10 +18,15 @@ NAMES = ("story-cp-0", "story-work-0")
 SHORT_SECONDS = 120
 SHORTEN = f"""
 cat > /run/short.yml <<END
-{{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration, localAPIEndpoint: {{advertiseAddress: 192.0.2.1}}}}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {{advertiseAddress: 192.0.2.1}}
 ---
-{{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: $(kubeadm version -o short),
-  certificateValidityPeriod: {SHORT_SECONDS}s, encryptionAlgorithm: ECDSA-P256}}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v{OLD}
+certificateValidityPeriod: {SHORT_SECONDS}s
+encryptionAlgorithm: ECDSA-P256
 END
 """
 KUBELET_LOGIN = "kubeadm kubeconfig user --config /run/short.yml --org system:nodes --client-name system:node:"
