@@ -29,7 +29,7 @@ certificateValidityPeriod: {SHORT_SECONDS}s
 encryptionAlgorithm: ECDSA-P256
 END
 """
-KUBELET_LOGIN = "kubeadm kubeconfig user --config /run/short.yml --org system:nodes --client-name system:node:"
+KUBELET_LOGIN = f"kubeadm kubeconfig user --config /run/short.yml --validity-period {SHORT_SECONDS}s --org system:nodes"
 
 
 def days_left(pem):
@@ -94,7 +94,9 @@ def test_a_reboot_that_is_killed_and_run_again_changes_each_boot_once(cluster):
 def test_a_cluster_that_was_off_past_their_end_is_revived(cluster):
     uids = of_nodes(cluster, lambda node: node["metadata"]["uid"])
     for name in NAMES:
-        user = yaml.safe_load(cluster.ssh(NAMES[0], SHORTEN + KUBELET_LOGIN + name))["users"][0]["user"]
+        user = yaml.safe_load(cluster.ssh(NAMES[0], f"{SHORTEN}{KUBELET_LOGIN} --client-name system:node:{name}"))[
+            "users"
+        ][0]["user"]
         pem = "".join(base64.b64decode(user[f"client-{part}-data"]).decode() for part in ("certificate", "key"))
         assert cluster.ssh(name, f"echo '{pem}' > /var/lib/kubelet/pki/kubelet-client-current.pem; sync") == ""
     assert "renewed" in cluster.ssh(NAMES[0], "kubeadm certs renew all --config /run/short.yml; sync")

@@ -166,7 +166,7 @@ def read_with_peers(shell: Shell, peers: Collection[str]) -> tuple[CertificateEn
 
 
 def sign_for_kubelet(shell: Shell, signer: NodeInputs | None, name: str) -> str:
-    """A certificate and its key as PEM, made on a control plane. `signer` is None where a setup script made that."""
+    """A certificate for a year and its key, as PEM. `signer` is None where a setup script made that control plane."""
     script = Script("sign_for_kubelet", _PRELUDE + _SIGN, {**_configuration(signer), "NODE": name}, writes=False)
     user = yaml.safe_load(output_of(shell, script))["users"][0]["user"]
     return "".join(base64.b64decode(user[f"client-{part}-data"]).decode() for part in ("certificate", "key"))

@@ -138,7 +138,7 @@ def _revivals(sequences: Sequences, machines: Sequence[FoundMachine]) -> list[St
 
 def _kubelet_login(sequences: Sequences, found: FoundMachine, ends: CertificateEnds) -> Step:
     chain, subject = sequences.chain(Stage.WORKERS, found.name), sequences.subject(found.name)
-    chain.add(Kind.RENEW_KUBELET, subject, validity=sequences.cluster.certificate_validity)
+    chain.add(Kind.RENEW_KUBELET, subject)
     chain.add(Kind.AWAIT_HEALTHY, subject, work=str(Work.RENEW))
     reason, refusal = (
         f"its kubelet's certificate {ends.in_words(Use.KUBELET)}",
