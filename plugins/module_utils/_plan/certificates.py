@@ -28,7 +28,8 @@ def renew(declared: Declaration, world: World, scope: Scope) -> Plan:
     nodes = [found for _, found in sorted(world.machines.items()) if found.spec.pool.makes_nodes]
     if world.api is ApiState.UNKNOWN:
         steps = start_steps(sequences, nodes) or _revivals(sequences, nodes)
-        return sequences.plan([*steps, Step(Action.WAIT, "", "", world.problem)], partial=True)
+        reason = "for the API; kubelets come next" if world.certificates_ended else world.problem
+        return sequences.plan([*steps, Step(Action.WAIT, "", "", reason)], partial=True)
     if world.api is not ApiState.UP:
         raise Refused(world.problem or f"There is no cluster {declared.cluster.name} yet.", hint="Run provision.")
     steps, problems = [], []
