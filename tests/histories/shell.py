@@ -139,6 +139,7 @@ class MemoryShell:
         disk, computer = self.disk, self.computer
         lines = [f"now {SCHEDULER.now + computer.clock_error:.0f}", f"boot {computer.boot_id}"]
         lines += [f"der /etc/kubernetes/pki/ca.crt {ending(disk.ca_ends)}"] * disk.joined
+        lines += ["unfinished"] * disk.renewal_unfinished
         if disk.control_plane:
             lines.append(f"der /etc/kubernetes/pki/apiserver.crt {ending(disk.certificates_end)}")
         if disk.kubelet_login_ends < math.inf:
@@ -163,6 +164,7 @@ class MemoryShell:
             self.kubelet_login(credential)
         self._issue(json.loads(config.split("\n---\n")[1]))
         fails, self.world.kubeadm_fails = self.world.kubeadm_fails, False
+        self.disk.renewal_unfinished = fails
         if fails:
             raise Failure("Waited 300 s for the containers to stop.")
         self.computer.holds_certificates_until = self.disk.certificates_end

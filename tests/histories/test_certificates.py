@@ -65,9 +65,10 @@ def test_on_demand_all_are_renewed_once_and_a_new_validity_replaces_no_machine(s
 
 
 def test_fresh_files_do_not_hide_components_that_were_not_restarted(shop):
-    age_certificates(shop, 3, shop.world.named("shop-cp-0"))
+    settle(shop, cp=3, work=1)
+    age_certificates(shop, 3, shop.world.named("shop-cp-2"))
     shop.attempt(shop.provision, kubeadm_fails=True)
-    assert days_left(shop) == {3}
+    assert days_left(shop) == {3, 365}
     shop.rerun(shop.provision)
     assert days_left(shop) == {365}
 
@@ -120,6 +121,14 @@ def test_a_revival_outlives_a_kill_at_any_write(new_history, servers):
             shop.attempt(shop.renew_certificates, (number, fault))
             shop.rerun(shop.renew_certificates)
             assert (days_left(shop), destroyed(shop)) == ({365}, []), shop.story()
+
+
+def test_a_revival_that_failed_after_the_files_were_new_is_finished(shop):
+    age_certificates(shop, -1, shop.world.named("shop-cp-0"))
+    shop.attempt(shop.renew_certificates, kubeadm_fails=True)
+    with pytest.raises(MachinistError, match=r"has not finished\. Run renew_certificates"):
+        shop.provision()
+    shop.rerun(shop.renew_certificates)
 
 
 def test_a_revival_ends_the_notes_that_machines_are_to_stay_off(shop):

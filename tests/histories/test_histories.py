@@ -9,7 +9,7 @@ from tests.histories.shop import VERSIONS
 
 HISTORIES = int(os.environ.get("MACHINIST_HISTORIES", "100"))
 ROUNDS = 4
-ONCE_FAILING = (154, 303, 471, 2215, 2251, 2255, 3539, 5804, 5850, 6838, 8059)
+ONCE_FAILING = (115, 139, 154, 303, 471, 2215, 2251, 2255, 3539, 5804, 5850, 6838, 8059)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(HISTORIES), *ONCE_FAILING}))

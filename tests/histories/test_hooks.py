@@ -46,5 +46,13 @@ def test_a_failing_remove_hook_keeps_the_machine_in_service(shop, monkeypatch):
 def test_a_dead_machine_goes_without_its_hooks(shop):
     shop.pool("work").update(count=4, hooks={"remove": BOTH})
     hang(shop, "shop-work-2")
-    assert shop.provision()["warnings"] == ["shop-work-2: it did not answer, so its remove hooks did not run."]
+    assert shop.provision()["warnings"] == ["shop-work-2: it did not let us in, so its remove hooks did not run."]
     assert destroyed(shop) == ["shop-work-2"]
+
+
+def test_a_machine_that_will_never_run_again_goes_without_its_hooks(shop):
+    shop.declaration["hooks"] = {"remove": {"before": ":", "after": ":"}}
+    shop.world.named("shop-work-1").on, shop.world.named("shop-work-1").terminal = False, True
+    result = shop.approve("node_remove", names=["shop-work-1"])
+    assert result["warnings"] == ["shop-work-1: it did not let us in, so its remove hooks did not run."]
+    assert "shop-work-1" not in shop.world.vms

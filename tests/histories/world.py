@@ -29,7 +29,8 @@ class Disk:
     api_server: str = ""
     authority: str = "ours"
     proxy_login: bool = False
-    certificates_end: float = math.inf
+    certificates_end: float = 1_900_000_000
+    renewal_unfinished: bool = False
     kubelet_login_ends: float = math.inf  # A kubelet that runs renews its own.
     ca_ends: float = 2_200_000_000
     wants_reboot: bool = False

@@ -46,6 +46,7 @@ def test_each_end_is_read_with_what_a_peer_serves_and_no_key_leaves_the_machine(
         "/etc/kubernetes/pki/etcd/healthcheck-client.crt": ending_in(2032) + ending_in(2040),
         "/etc/kubernetes/pki/etcd/healthcheck-client.key": KEY_TEXT,
         "/etc/kubernetes/pki/etcd/peer.crt": "-----BEGIN CERTIFICATE-----\ndamaged\n-----END CERTIFICATE-----\n",
+        "/var/lib/machinist/due/restart_components": "",
         "/etc/kubernetes/pki/of-the-user.crt": ending_in(2021),
         "/etc/kubernetes/admin.conf": "    client-certificate-data: {}\n    client-key-data: {}\n".format(*embedded),
         "/var/lib/kubelet/pki/kubelet-client-current.pem": KEY_TEXT + ending_in(2022),
@@ -59,7 +60,7 @@ def test_each_end_is_read_with_what_a_peer_serves_and_no_key_leaves_the_machine(
         ends, served = certificates.read_with_peers(shell, ["127.0.0.1"])
     assert sorted(map(year_of, ends.ends.values())) == [2022, 2031, 2032, 2033, 2040]
     assert [year_of(ends.first(use)) for use in (Use.AUTHORITY, Use.COMPONENT, Use.KUBELET)] == [2040, 2031, 2022]
-    assert ends.have_ended
+    assert (ends.have_ended, ends.unfinished) == (True, True)
     real = x509.load_pem_x509_certificate(ssl.get_server_certificate(("127.0.0.1", port)).encode())
     assert served == {"127.0.0.1": real.not_valid_after_utc.timestamp()}
     assert not [secret for secret in (KEY_TEXT.splitlines()[1], embedded[1]) if secret in outputs[0].output]

@@ -146,9 +146,9 @@ def test_the_kubeconfig_goes_to_a_secret(own, apiserver, monkeypatch):
 def test_the_check_warns_of_certificates_near_their_end(own, apiserver):
     own.host.run("mkdir -p /etc/kubernetes/pki")
     own.host.write("/etc/kubernetes/pki/apiserver.crt", apiserver.certificate_for("short-lived")[0])
-    assert "/etc/kubernetes/pki/apiserver.crt on" in json.dumps(
-        succeed("bootstrap_check", cluster=own.cluster)["warnings"]
-    )
+    result = succeed("bootstrap_check", cluster=own.cluster)
+    assert f"A certificate of {own.host.name} ends on" in result["warnings"][0]
+    assert "/etc/kubernetes/pki/apiserver.crt" in json.dumps(result["machines"][0]["certificates"])
 
 
 def test_teardown_resets_the_host_and_deletes_the_kubeconfig(own):

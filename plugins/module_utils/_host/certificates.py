@@ -12,7 +12,7 @@ from .._model.certificates import CertificateEnds
 from .api_servers import API_PORT
 from .kubeadm_config import NodeInputs, init_documents, render
 from .preparation import BASICS, VERSIONS
-from .script import Script
+from .script import STATE, Script
 from .shell import Shell, output_of
 
 _PATHS = r"""
@@ -21,6 +21,7 @@ K=/etc/kubernetes KUBELET_PEM=/var/lib/kubelet/pki/kubelet-client-current.pem
 # Only builtins touch the files, for speed, and no line of a key is printed.
 _READ = r"""
 printf 'now %(%s)T\n' -1
+[ ! -e "$STATE/due/restart_components" ] || echo unfinished
 echo "boot $(</proc/sys/kernel/random/boot_id)"
 for file in $K/pki/{ca,front-proxy-ca,etcd/ca,apiserver{,-kubelet-client,-etcd-client},front-proxy-client}.crt \
     $K/pki/etcd/{server,peer,healthcheck-client}.crt $K/{admin,super-admin,controller-manager,scheduler,kubelet}.conf \
@@ -100,6 +101,7 @@ else
   sync
   make_due certificates
 fi
+make_due restart_components
 status=0
 kubeadm certs renew all "${with_config[@]}" || { status=$?; put_back; }
 sync
@@ -137,6 +139,7 @@ for name in "${!old[@]}"; do
   done
   echo "$name has started again."
 done
+settle restart_components
 """
 
 
@@ -151,7 +154,8 @@ def read_with_peers(shell: Shell, peers: Collection[str]) -> tuple[CertificateEn
     """
     from cryptography import x509
 
-    script = Script("certificates", _PATHS + _READ, {"PEERS": " ".join(peers), "API_PORT": str(API_PORT)}, writes=False)
+    variables = {"STATE": STATE, "PEERS": " ".join(peers), "API_PORT": str(API_PORT)}
+    script = Script("certificates", _PATHS + _READ, variables, writes=False)
     ends, served, facts = dict[str, float](), dict[str, float](), dict[str, str]()
     for kind, subject, value, *_ in ([*line.split(), "", "", ""] for line in output_of(shell, script).splitlines()):
         with contextlib.suppress(ValueError, x509.InvalidVersion):
@@ -162,7 +166,7 @@ def read_with_peers(shell: Shell, peers: Collection[str]) -> tuple[CertificateEn
                 ends[subject] = load(base64.b64decode(value)).not_valid_after_utc.timestamp()
             else:
                 facts[kind] = subject
-    return CertificateEnds(ends, float(facts["now"]), facts["boot"]), served
+    return CertificateEnds(ends, float(facts["now"]), facts["boot"], "unfinished" in facts), served
 
 
 def sign_for_kubelet(shell: Shell, signer: NodeInputs | None, name: str) -> str:

@@ -31,11 +31,15 @@ class Use(Enum):
 
 @dataclass(frozen=True)
 class CertificateEnds:
-    """Of one machine, by path. `now` and `boot_id` are the machine's own."""
+    """Of one machine, by path. `now` and `boot_id` are the machine's own.
+
+    unfinished: a renewal did not get to its end, so its components may hold older ones than these.
+    """
 
     ends: Mapping[str, float]
     now: float
     boot_id: str = ""
+    unfinished: bool = False
 
     def first(self, *uses: Use) -> float:
         """Infinity if it has none of those."""
@@ -47,6 +51,11 @@ class CertificateEnds:
     @property
     def have_ended(self) -> bool:
         return self.ends_within(0, *Use)
+
+    @property
+    def may_be_down(self) -> bool:
+        """For want of valid certificates."""
+        return self.have_ended or self.unfinished
 
     def in_words(self, *uses: Use) -> str:
         """As in "ends on 2027-12-30, in 364 days", of the first."""

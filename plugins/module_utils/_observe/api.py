@@ -274,6 +274,8 @@ class ApiAccess:
         with contextlib.suppress(MachinistError):
             if (ends := read_certificates(read.shell)).have_ended:
                 return f"A certificate of {read.found.name} {ends.in_words(*Use)}. Run renew_certificates."
+            if ends.unfinished:
+                return f"A renewal of certificates on {read.found.name} has not finished. Run renew_certificates."
         return ""
 
     def _try_worker(

@@ -31,7 +31,7 @@ def renew(context: RunContext, operation: Operation) -> None:
         before, inputs = read_certificates(host.shell), _inputs(host)
         credential = _credential(host, inputs, name) if before.ends_within(0, Use.KUBELET) else ""
         patience = session.fleet.timeout("ready", host.pool)
-        script = renewal_script(inputs, name, credential=credential, revives=before.have_ended, patience=patience)
+        script = renewal_script(inputs, name, credential=credential, revives=before.may_be_down, patience=patience)
         host.run(_always(script))
         after = read_certificates(host.shell)
     # kubeadm passes over some without an error.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import Unanswered, Unreachable
+from .._errors import Denied, Unanswered, Unreachable
 from .._host.script import Job, Script
 from .._model.digest import digest
 from .._model.phases import Moment, Reason
@@ -21,6 +21,10 @@ def run_hook(context: RunContext, operation: Operation) -> None:
         return
     lives = not found.is_down and (node.alive if node else found.machine.ready)
     needed = moment == Moment.UPGRADE or lives
+    silent = f"it did not let us in, so its {moment} hooks did not run."
+    if found.is_down and not needed:
+        context.warn(name, silent)
+        return
     hook = Hook(**{when: getattr(found.spec.pool.hooks[moment], when)})
     failure = Reason.FAILED_UPDATE if moment == Moment.UPGRADE else Reason.FAILED_DELETE
     job = Job(
@@ -30,10 +34,10 @@ def run_hook(context: RunContext, operation: Operation) -> None:
         with visit(context, operation, failure, patient=needed) as host:
             if host.probe.joined:
                 host.run(Script(f"{when}_{moment}", "", job=job))
-    except (Unanswered, Unreachable):
+    except (Denied, Unanswered, Unreachable):
         if needed:
             raise
-        context.warn(name, f"it did not answer, so its {moment} hooks did not run.")
+        context.warn(name, silent)
 
 
 HANDLERS = {Kind.HOOK: Handler(act=run_hook)}

@@ -20,6 +20,8 @@ from .waking import start_steps
 MAX_CLOCK_ERROR = 3600
 FRESH_SECONDS = 3600
 
+_UNFINISHED = "an earlier run did not finish it"
+
 
 def renew(declared: Declaration, world: World, scope: Scope) -> Plan:
     """Without an API it is `partial`: machines are started, and then those control planes revived that need it."""
@@ -55,12 +57,9 @@ def due_renewals(sequences: Sequences, staying: Sequence[str]) -> list[Step]:
         _renewal(sequences, world.machines[name])
         for name in staying
         if world.is_control_plane(name) and world.nodes[name].alive
+        if (entry := world.work_on(name)) is None or entry.work is Work.RENEW
         if _is_begun(world, name)
-        or (
-            name not in world.journal.machines
-            and (ends := world.certificates.get(name))
-            and ends.ends_within(before, Use.COMPONENT)
-        )
+        or (name in world.certificates and world.certificates[name].ends_within(before, Use.COMPONENT))
     ]
 
 
@@ -94,8 +93,8 @@ def _back_on(sequences: Sequences, machines: Sequence[FoundMachine]) -> list[Ste
 
 def _is_begun(world: World, name: str) -> bool:
     """Fresh files would hide components that still hold the old ones."""
-    entry = world.work_on(name)
-    return entry is not None and entry.work is Work.RENEW
+    entry, ends = world.work_on(name), world.certificates.get(name)
+    return bool((entry and entry.work is Work.RENEW) or (ends and ends.unfinished))
 
 
 def _are_fresh(declared: Declaration, ends: CertificateEnds) -> bool:
@@ -118,7 +117,7 @@ def _renewal(sequences: Sequences, found: FoundMachine) -> Step:
     if noted:
         chain.add(Kind.CLOSE, subject, key=MACHINE, void=True, of=str(Work.RENEW))
     away = "; the API will be away meanwhile" * (len(world.control_plane_nodes) <= 2)
-    why = "an earlier run did not finish it" if _is_begun(world, name) or not ends else _first_end(ends)
+    why = _UNFINISHED if _is_begun(world, name) or not ends else _first_end(ends)
     reason, refusal = f"{why}; etcd and the control plane restart{away}", _refusal(world, name, ends) if ends else ""
     return Step(Action.RENEW, name, found.spec.pool.name, reason, chain.take(), refusal=refusal)
 
@@ -128,7 +127,7 @@ def _revivals(sequences: Sequences, machines: Sequence[FoundMachine]) -> list[St
     world, steps = sequences.world, []
     for found in machines:
         ends = world.certificates.get(found.name)
-        if found.spec.pool.is_control_plane and ends and ends.have_ended:
+        if found.spec.pool.is_control_plane and ends and ends.may_be_down:
             chain = sequences.chain(Stage.SETTLE, found.name)
             chain.add(Kind.RENEW, sequences.subject(found.name), validity=sequences.cluster.certificate_validity)
             reason = f"{_first_end(ends)}; by SSH alone; etcd and the control plane restart"
@@ -149,6 +148,8 @@ def _kubelet_login(sequences: Sequences, found: FoundMachine, ends: CertificateE
 
 
 def _first_end(ends: CertificateEnds) -> str:
+    if ends.unfinished and not ends.have_ended:
+        return _UNFINISHED
     uses = (Use.COMPONENT, Use.KUBELET) if ends.have_ended else (Use.COMPONENT,)
     return f"a certificate {ends.in_words(*uses)}"
 
