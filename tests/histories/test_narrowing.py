@@ -34,6 +34,7 @@ def test_a_canary_with_pauses_finishes_what_it_brought_along(shop):
     shop.pass_pauses(result, lambda paused: seen.extend(pause["name"] for pause in paused))
     assert seen == [name for name in ("shop-cp-0", "shop-cp-1", "shop-work-1") for _ in range(3)]
     assert sorted(vm.name for vm in shop.world.vms.values() if vm.kubelet == VERSIONS[2]) == sorted(set(seen))
+    assert not [name for name in seen if node(shop, name)["spec"].get("unschedulable")]
 
 
 def test_a_replaced_canary_gets_the_new_shared_settings(shop):
