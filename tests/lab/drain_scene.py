@@ -2,6 +2,7 @@
 
 import secrets
 import subprocess
+import threading
 
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import KubeClient
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
@@ -110,14 +111,20 @@ class Scene:
             return drain(client, self.name, DrainOptions(**{"timeout": 120, **options}), Progress())
 
     def meddling_client(self, suffix, action):
-        """A client that, the first time it requests a path that ends in `suffix`, calls `action(send)` instead."""
-        pending = [action]
+        """A client that, the first time it requests a path that ends in `suffix`, calls `action(send)` instead.
+
+        No other request begins meanwhile, so that the drain never lists a scene that is half changed.
+        """
+        pending, acting = [action], threading.Lock()
 
         class Meddling(KubeClient):
             def request(self, method, path, **options):
                 def send():
                     return KubeClient.request(self, method, path, **options)
 
-                return pending.pop()(send) if pending and f"{method} {path}".endswith(suffix) else send()
+                with acting:
+                    if pending and f"{method} {path}".endswith(suffix):
+                        return pending.pop()(send)
+                return send()
 
         return Meddling(connect(self.kubeconfig).endpoint)
