@@ -5,6 +5,7 @@ action_groups:
     - bootstrap_check
     - cluster_apply
     - cluster_certificates
+    - cluster_encryption_key
     - cluster_info
     - cluster_kubeconfig
     - cluster_lease
@@ -31,6 +32,8 @@ plugin_routing:
     cluster_apply:
       action_plugin: machinist.k8s.controller
     cluster_certificates:
+      action_plugin: machinist.k8s.controller
+    cluster_encryption_key:
       action_plugin: machinist.k8s.controller
     cluster_info:
       action_plugin: machinist.k8s.controller

@@ -17,6 +17,7 @@
         forget: "{{ machinist_forget }}"
         names: "{{ machinist_names | default(omit) }}"
         pools: "{{ machinist_pools }}"
+        deep: "{{ machinist_deep | default(false) }}"
         pauses: "{{ machinist_tasks | default({}, true) | list }}"
       register: machinist_plan
 

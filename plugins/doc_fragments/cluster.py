@@ -79,6 +79,15 @@ options:
     type: str
 """
 
+    DEEP = r"""
+options:
+  deep:
+    description: Log in to every node, and count the files that we wrote there and that were changed by hand.
+    type: bool
+    default: false
+    version_added: 0.2.0
+"""
+
     FORGET = r"""
 options:
   forget:

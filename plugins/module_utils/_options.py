@@ -14,6 +14,7 @@ POOLS: Options = {"pools": {"type": "list", "elements": "str"}}
 RUN_ID: Options = {"run_id": {"type": "str"}}
 CONFIRM: Options = {"confirm": {"type": "str"}}
 FORGET: Options = {"forget": {"type": "list", "elements": "str", "default": []}}
+DEEP: Options = {"deep": {"type": "bool", "default": False}}
 PAUSES: Options = {"pauses": {"type": "list", "elements": "str", "choices": list(map(str, Pause)), "default": []}}
 
 # Without a declaration: where one machine is, and what it is made of.

@@ -21,6 +21,7 @@ options:
 extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.pools
+  - machinist.k8s.cluster.deep
   - machinist.k8s.cluster.names
 """
 
@@ -34,8 +35,9 @@ EXAMPLES = r"""
 RETURN = r"""
 machines:
   description: For each machine its C(name), C(ok), the first C(problem), what was left C(unchecked), and true,
-    false or null for C(exists), C(on), C(ssh), C(cloud_init), C(kubeadm), C(node_ready), C(provider_id) and
-    C(pod_network). Its C(certificates) have the C(path) and C(end) of each, the CAs' and the kubelet's too.
+    false or null for C(exists), C(on), C(ssh), C(cloud_init), C(kubeadm), C(node_ready), C(provider_id),
+    C(pod_network) and C(files). With O(deep), C(changed_files) lists those that were changed by hand.
+    Its C(certificates) have the C(path) and C(end) of each, the CAs' and the kubelet's too.
   returned: always
   type: list
   elements: dict
@@ -48,11 +50,12 @@ table:
 
 from ..module_utils._commands.bootstrap_check import bootstrap_check
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, NAMES, POOLS, Options
+from ..module_utils._options import CLUSTER, DEEP, NAMES, POOLS, Options
 
 OPTIONS: Options = {
     **CLUSTER,
     **POOLS,
+    **DEEP,
     **NAMES,
     "timeout": {"type": "int", "default": 0},
 }

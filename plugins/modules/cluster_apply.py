@@ -23,6 +23,7 @@ extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.pools
+  - machinist.k8s.cluster.deep
   - machinist.k8s.cluster.pauses
   - machinist.k8s.cluster.run_id
   - machinist.k8s.cluster.confirm
@@ -147,12 +148,13 @@ failures:
 
 from ..module_utils._commands.cluster_apply import cluster_apply
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
+from ..module_utils._options import CLUSTER, CONFIRM, DEEP, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
     **NAMES,
     **POOLS,
+    **DEEP,
     **PAUSES,
     **RUN_ID,
     **CONFIRM,

@@ -41,6 +41,7 @@ extends_documentation_fragment:
   - machinist.k8s.cluster
   - machinist.k8s.cluster.names
   - machinist.k8s.cluster.pools
+  - machinist.k8s.cluster.deep
   - machinist.k8s.cluster.run_id
   - machinist.k8s.cluster.confirm
   - machinist.k8s.cluster.forget
@@ -125,12 +126,13 @@ tasks:
 
 from ..module_utils._commands.cluster_plan import cluster_plan
 from ..module_utils._module import Module
-from ..module_utils._options import CLUSTER, CONFIRM, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
+from ..module_utils._options import CLUSTER, CONFIRM, DEEP, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,
     **NAMES,
     **POOLS,
+    **DEEP,
     **RUN_ID,
     **CONFIRM,
     **FORGET,

@@ -1,6 +1,7 @@
 """The API server of the in-memory world, behind the product's own client."""
 
 import json
+import re
 from email.utils import formatdate
 from types import SimpleNamespace
 from urllib.parse import parse_qsl
@@ -102,6 +103,7 @@ def report_nodes(world):
     serving = {
         computer.address for computer in world.computers if computer.disk.control_plane and world.serves_api(computer)
     }
+    leading = serving | {world.front} if serving else serving
     for node in below(world, NODES):
         name, status = node["metadata"]["name"], node.setdefault("status", {})
         computer = world.named(name)
@@ -109,13 +111,14 @@ def report_nodes(world):
             computer and computer.works and computer.kubelet and not computer.mute and computer.disk.authority == "ours"
         )
         runs = runs and SCHEDULER.now < computer.disk.kubelet_login_ends
-        reports = runs and not computer.partitioned and not serving.isdisjoint(computer.disk.api_addresses)
+        reports = runs and not computer.partitioned and not leading.isdisjoint(computer.disk.api_addresses)
         ready, message, since = "Unknown", "Kubelet stopped posting node status.", SCHEDULER.now
         if reports or not serving:
             world.heard[name] = SCHEDULER.now
         if reports:
             ready, message = ("True", "ready") if computer.disk.network else ("False", "NetworkPluginNotReady")
             status["nodeInfo"] = {"kubeletVersion": f"v{computer.kubelet}", "bootID": computer.boot_id}
+            status["nodeInfo"]["containerRuntimeVersion"] = f"containerd://{computer.disk.containerd}"
             status["addresses"] = [{"type": "InternalIP", "address": computer.address}]
         elif (since := world.heard.setdefault(name, SCHEDULER.now) + GRACE_SECONDS) > SCHEDULER.now:
             continue
@@ -169,6 +172,12 @@ class MemoryApi(KubeClient):
             return world.read(lambda: json.dumps(self._get(path, query)))
         if path.endswith("/events") or "dryRun" in query:
             return world.read(lambda: "{}")
+        if match := re.fullmatch(r"/api/v1/namespaces/(app|db)/(\w+)/(.+)", path):
+            key = f"{match[2]}/{match[1]}/{match[3]}"
+            if key in world.stored and (method, body) == ("PATCH", {}):
+                return world.write(
+                    f"rewrite {key}", lambda: world.store_through(self._server, key) or "{}", what="rewrite"
+                )
         what, machine = self._purpose(method, path, body)
         return world.write(
             f"{method} {JOURNAL} {body.get('data')}"[:300] if what == "journal" else f"{method} {path}",

@@ -4,8 +4,11 @@ _JOINING = ("prepare", "init", "join", "finish_join", "await_healthy")
 _ON_ITS_MACHINE = {
     **dict.fromkeys(("create", "claim"), ("create",)),
     **dict.fromkeys(("delete", "reset"), ("destroy",)),
-    **dict.fromkeys(("cloud_init", "host", "kubeadm"), _JOINING),
-    **dict.fromkeys(("trust", "runtime", "network"), (*_JOINING, "configure")),
+    **dict.fromkeys(("cloud_init", "host", "kubeadm", "trust", "extras", "runtime"), _JOINING),
+    "network": (*_JOINING, "configure"),
+    "settings": ("apply_settings", "finish_join", "await_healthy"),
+    "encryption": ("load_keys",),
+    "containerd": ("upgrade_containerd",),
     **dict.fromkeys(("before_upgrade", "after_upgrade", "before_remove", "after_remove"), ("hook",)),
     "power": ("power", "reboot"),
     "reboot": ("reboot",),
@@ -25,7 +28,7 @@ _ON_ITS_MACHINE = {
     "uncordon": ("drain", "release", "abandon"),
     "mark": ("mark",),
     "unmark": ("release", "abandon"),
-    "record": (*_JOINING, "label", "configure", "map_endpoints"),
+    "record": (*_JOINING, "label", "configure", "apply_settings", "map_endpoints"),
     "delete Node": ("delete_node", "join", "await_healthy"),
 }
 _ON_THE_CLUSTER = {
@@ -33,10 +36,18 @@ _ON_THE_CLUSTER = {
     "upload_configuration": ("configure_cluster",),
     "POST secret": ("join", "await_healthy"),
     "DELETE secret": ("revoke_tokens",),
-    "machinist": ("configure_cluster", "map_endpoints", "upgrade_components"),
+    "machinist": (
+        "configure_cluster",
+        "map_endpoints",
+        "upgrade_components",
+        "set_front",
+        "choose_key",
+        "end_encryption",
+    ),
+    "rewrite": ("rewrite",),
     "machinist:builtin-network": ("configure_cluster",),
     "machinist-network-policies": ("configure_cluster",),
-    "kubeadm-config": ("announce_version",),
+    "kubeadm-config": ("announce_version", "announce_encryption"),
 }
 _JOURNAL = ("begin", "mark", "release", "abandon", "count_try", "close", "pause", "reboot")
 

@@ -11,7 +11,7 @@ from tests.histories.api import ACTIVITY, JOURNAL, NODES, RECORD, bind_volume, p
 from tests.histories.scenes import age_certificates
 from tests.histories.scheduler import SCHEDULER, Process
 from tests.histories.shop import POINTS, VERSIONS, Shop
-from tests.histories.world import Disk
+from tests.histories.world import PLAIN, Disk
 
 FAULTS = ("before", "after", "lost", "dropped", "error")
 DESTRUCTIVE = ("delete ", "reset ", "etcd_remove", f"DELETE {NODES}")
@@ -44,6 +44,8 @@ class History(Shop):
         self.world.resizes_live = choose.random() < 0.2
         if self._habits.random() < 0.3:
             self.declaration["hooks"] = {moment: {"before": ":", "after": ":"} for moment in ("upgrade", "remove")}
+        if self._habits.random() < 0.3:
+            self.declaration["encryption"] = {"enabled": False}
         self._disturb(self.provision, between=self.edit_shape)
         self.rerun(self.provision)
         scenes = [self._reshape, self._roll_out, self._break] * 2 + [self._remove, self._oversleep, self._nodes_write]
@@ -54,7 +56,7 @@ class History(Shop):
                     event()
             self.skew = choose.choice([0, 0, 400, -400])
             choose.choice(scenes)()
-        for scene in (self._reboot, self._age):
+        for scene in (self._reboot, self._age, self._reconfigure, self._reconfigure, self._encrypt):
             if self._habits.random() < 0.2:
                 scene()
         self._disturb(self.teardown)
@@ -167,6 +169,64 @@ class History(Shop):
         self._disturb(run)
         self.rerun(run, self.provision) if days > 0 else self.rerun(run)
         assert all(c.holds_certificates_until > SCHEDULER.now + 300 * 86400 for c in servers), self.story()
+
+    def _reconfigure(self):
+        """Settings come, change and go, also between the runs that are cut off; a bad one changes nothing."""
+        choose, machines = self.random, {c.name: c.uid for c in self.world.computers}
+        for pool in self.declaration["pools"]:
+            pool.pop("rollout", None)
+
+        def edit():
+            flags = choose.choice([{}, {"v": 1}, {"v": 2, "policy-file": "/etc/policy"}])
+            what = choose.choice(["apiServer", "etcd", "kubelet", "policy", "files", "front"])
+            shared = self.declaration.setdefault("kubeadm", {}).setdefault("cluster_configuration", {})
+            if what in ("apiServer", "etcd"):
+                shared[what] = {"extraArgs": flags} if what == "apiServer" else {"local": {"extraArgs": flags}}
+            elif what == "files":
+                self.declaration["files"] = [{"path": "/etc/policy", "content": str(flags)}] * bool(flags)
+            elif what == "front":
+                self.declaration["api_endpoint"] = self.world.front = "10.8.0.1"
+            else:
+                flags = {"cpu-manager-policy": choose.choice(["none", "static"])} if what == "policy" else flags
+                choose.choice(self.declaration["pools"])["kubeadm"] = {"kubelet_args": flags}
+            self.note(f"{what} gets {flags}")
+
+        if choose.random() < 0.3:
+            pool = self.pool("cp")
+            good, pool["kubeadm"] = pool.get("kubeadm", {}), {"kubelet_args": {"bad": 1}}
+            self._disturb(self.provision)
+            self.attempt(self.provision)
+            pool["kubeadm"] = good
+        edit()
+        run = choose.choice([self.provision, self.provision, self.provision_by_tasks, self.provision_with_pauses])
+        self._disturb(run, between=edit)
+        self._finish(self.provision)
+        assert {c.name: c.uid for c in self.world.computers} == machines, self.story()
+
+    def _encrypt(self):
+        """The world notices when any API server could not read any Secret. Control planes may change meanwhile."""
+        choose = self.random
+
+        def edit():
+            told = [{"enabled": False}, {"enabled": True}, {"resources": ["secrets", "configmaps"]}]
+            self.declaration["encryption"] = choose.choice([*told, {"resources": ["secrets"]}])
+            if choose.random() < 0.3:
+                self.pool("cp")["count"] = choose.choice([1, 2, 3])
+            self.note(f"encryption {self.declaration['encryption']}")
+
+        edit()
+        self._disturb(self.provision, between=edit)
+        self._disturb(self.rotate_key)
+        self.rerun(self.provision)
+        encrypts = self.declaration["encryption"].get("enabled", True)
+        before = {provider for key, provider in self.world.stored.items() if key.startswith("secrets/")}
+        assert len(before) == 1 and (PLAIN not in before) == encrypts, self.story()
+        if encrypts:
+            self.rerun(self.rotate_key)
+            held = {
+                provider for c in self.world.computers if c.disk.control_plane for provider in c.disk.keys["secrets"]
+            }
+            assert before.isdisjoint({*held, *self.world.stored.values()}), self.story()
 
     def _break(self):
         broken = [self.break_one() for _ in range(self.random.choice([1, 1, 2]))]

@@ -4,6 +4,8 @@ import base64
 import datetime
 import json
 import math
+import re
+import shlex
 from functools import cache
 
 import yaml
@@ -16,11 +18,13 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from tests.histories.api import CLUSTER_INFO, DNS_SERVICE, KUBEADM_CONFIG, NODES, SECRETS, store
 from tests.histories.scheduler import SCHEDULER
-from tests.histories.world import Disk, EtcdMember, ReplyLost
+from tests.histories.world import API_SECONDS, PLAIN, Disk, EtcdMember, ReplyLost
 
 READS = ("probe", "read_record", "etcd_members", "greeting", "api_servers", "pod_probe", "validate", "certificates")
-READS += ("reboot_required", "sign_for_kubelet")
+READS += ("reboot_required", "sign_for_kubelet", "read_key_file", "etcd_values", "changed_files", "front")
 RESTART_SECONDS = 20
+_COMPONENTS = ("apiServer", "etcd")
+_VARIABLE = re.compile(r"""\n*([A-Z_0-9]+)=((?:'[^']*'|"'"|[^\s'"])*)\n""")
 PARTS = ("certificate", "key")
 
 
@@ -50,8 +54,41 @@ def require_drained(world, computer):
         world.harm.append(f"{computer.name} was destroyed without a drain")
 
 
+def variables_of(text):
+    """Of a script within a script, in lower case."""
+    found, position = {}, text.index("\n}\n") + 3
+    while match := _VARIABLE.match(text, position):
+        found[match[1].lower()], position = "".join(shlex.split(match[2])), match.end()
+    return found
+
+
+def flags_of(documents):
+    """By component, from kubeadm's documents."""
+    sections = {"kubelet": documents[0].get("nodeRegistration", {}).get("kubeletExtraArgs", [])}
+    for document in documents[1:2]:
+        sections["kube-apiserver"] = document.get("apiServer", {}).get("extraArgs", [])
+        sections["etcd"] = document.get("etcd", {}).get("local", {}).get("extraArgs", [])
+    ours = ("node-", "provider-id", "encryption-")
+    return {
+        name: {flag["name"]: flag["value"] for flag in flags if not flag["name"].startswith(ours)}
+        for name, flags in sections.items()
+    }
+
+
+def providers_in(text):
+    return {
+        entry["resources"][0]: [
+            tuple(each["secretbox"]["keys"][0].values()) if "secretbox" in each else PLAIN
+            for each in entry["providers"]
+        ]
+        for entry in json.loads(text or "{}").get("resources", ())
+    }
+
+
 class Failure(Exception):
-    pass
+    def __init__(self, words, status=1):
+        super().__init__(words)
+        self.status = status
 
 
 class MemoryDialer:
@@ -105,7 +142,10 @@ class MemoryShell:
                 line = f"{script.name} of {names} on {computer.name}"
                 return world.write(line, lambda: self._perform(script), what="etcd", machine=names)
             line = f"{script.name} on {computer.name}"
-            return world.write(line, lambda: self._perform(script), what=str(script.name), on=computer)
+            result = world.write(line, lambda: self._perform(script), what=str(script.name), on=computer)
+            if script.name == "encryption":
+                SCHEDULER.sleep(max(0, computer.api_restarted_at + API_SECONDS - SCHEDULER.now))
+            return result
         except ReplyLost as error:
             raise Unreachable(str(error)) from None
 
@@ -118,7 +158,7 @@ class MemoryShell:
         try:
             result = Result(0, getattr(self, script.name)(**{k.lower(): v for k, v in script.variables.items()}) or "")
         except Failure as failure:
-            result = Result(1, "", str(failure))
+            result = Result(failure.status, "", str(failure))
         if job:
             self.disk.conditions[script.name] = f"{job.failure if result.status else 'Done'} {job.digest}"
         return result
@@ -133,7 +173,80 @@ class MemoryShell:
     before_upgrade = after_upgrade = before_remove = after_remove = cloud_init
 
     def upload_configuration(self, config, **_):
-        self.world.uploaded = json.loads(config.split("\n---\n")[1])
+        self.world.uploaded = uploaded = json.loads(config.split("\n---\n")[1])
+        self._set_configuration({**self._configuration(), **{key: uploaded.get(key, {}) for key in _COMPONENTS}})
+
+    def extras(self, files, **variables):
+        paths = [line.partition("\t")[0] for line in files.splitlines()]
+        self.disk.files = {path: base64.b64decode(variables[f"data_{n}"]).decode() for n, path in enumerate(paths)}
+
+    def settings(self, change, digests, noted, **_):
+        """A component with the flag `bad` does not start, and neither does one that reads a file with that word."""
+        asked, before = variables_of(change), (self.disk.files, self.disk.proxy_login)
+        for number in range(int(asked["steps"])):
+            if asked[f"name_{number}"].startswith("Phase "):
+                getattr(self, asked[f"name_{number}"].split()[1])(**variables_of(asked[f"step_{number}"]))
+            else:
+                self.world.restarts.append((self.computer.name, asked[f"step_{number}"]))
+        wanted = flags_of(list(map(json.loads, asked["config"].split("\n---\n")))) if "config" in asked else {}
+        flags = {name: wanted[name] for name in asked["renders"].split() if name in wanted}
+        due = {name for name in flags if flags[name] != self.disk.flags.get(name, {})}
+        due |= {*asked["reloads"].split() * bool(self.disk.files != before[0] or noted)}
+        if "containers" in asked["renders"].split():
+            self._require_cordon("got another policy")
+        self._restart(sorted(due))
+        if any("bad" in flags.get(name, ()) or "bad" in self.disk.files.values() for name in due):
+            self.disk.files, self.disk.proxy_login = before
+            self.computer.api_server_crashed |= self.world.stays_down
+            raise Failure("Error: unknown flag: --bad", 1 if self.world.stays_down else 3)
+        self.disk.flags = {**self.disk.flags, **flags}
+        self.disk.changed_by_hand = [path for path in self.disk.changed_by_hand if path not in noted.split()]
+        self.disk.conditions |= {phase: f"Done {stamp}" for phase, stamp in map(str.split, digests.splitlines())}
+
+    def _restart(self, names):
+        world, computer = self.world, self.computer
+        world.restarts += [(computer.name, name) for name in names]
+        others = [c for c in world.computers if c is not computer and c.disk.control_plane and c.works]
+        if {"etcd", "kube-apiserver"} & {*names}:
+            if any(SCHEDULER.now < other.api_restarted_at for other in others):
+                world.harm.append(f"{computer.name} restarted while another control plane did")
+            computer.api_restarted_at = SCHEDULER.now + RESTART_SECONDS
+            computer.restarted_at = computer.api_restarted_at if "etcd" in names else computer.restarted_at
+
+    def encryption(self, change, **_):
+        if not self.disk.key_file:
+            self._restart(["kube-apiserver"])
+        self._take_keys(variables_of(change)["keys"])
+
+    def _take_keys(self, text):
+        self.disk.key_file, self.disk.keys = text, providers_in(text)
+
+    def read_key_file(self, **_):
+        return self.disk.key_file
+
+    def etcd_values(self, body, **_):
+        def encoded(text):
+            return base64.b64encode(text.encode()).decode()
+
+        self._require_member()
+        start, end = (base64.b64decode(json.loads(body)[key]).decode() for key in ("key", "range_end"))
+        entries = [
+            {"key": encoded(path), "value": encoded("k8s\0" if key == PLAIN else f"k8s:enc:secretbox:v1:{key[0]}:")}
+            for name, key in sorted({**self.world.stored, "namespaces/app": PLAIN}.items())
+            if start <= (path := f"/registry/{name}") < end
+        ]
+        return json.dumps({"header": {}, "kvs": entries[:3], "more": len(entries) > 3})
+
+    def changed_files(self, **_):
+        return "\n".join(["noted", *self.disk.changed_by_hand])
+
+    def front(self, front, **_):
+        if front != self.world.front:
+            raise Failure("curl: (7) Failed to connect")
+
+    def containerd(self, **_):
+        self._require_cordon("got another containerd")
+        self.disk.containerd = "2.2.0"
 
     def certificates(self, peers, **_):
         disk, computer = self.disk, self.computer
@@ -208,7 +321,7 @@ class MemoryShell:
             f"ca {authority(disk.authority)}",
         ] * disk.joined
         lines += [f"claim {disk.record}"] * bool(disk.record) + [f"boot {self.computer.boot_id}"]
-        lines += ["proxy_login"] * disk.proxy_login
+        lines += ["proxy_login"] * disk.proxy_login + ["encrypts"] * bool(disk.key_file)
         if admin and disk.control_plane:
             document = {"clusters": [{"cluster": {"certificate-authority-data": authority("ours")}}]}
             lines.append(f"admin {base64.b64encode(json.dumps(document).encode()).decode()}")
@@ -248,11 +361,16 @@ class MemoryShell:
         metadata = {"name": "kubeadm-certs", "ownerReferences": [{"name": "bootstrap-token-timer"}]}
         store(self.world, f"{SECRETS}/kubeadm-certs", {"metadata": metadata})
 
-    def kubeadm(self, config="", intent="", **_):
+    def kubeadm(self, config="", intent="", keys="", **_):
         if self.disk.joined:
             return
         self.disk.intent, self.disk.control_plane, self.disk.network, self.computer.kubelet = intent, False, False, ""
         documents = [json.loads(text) for text in config.split("\n---\n")]
+        self._take_keys(keys)
+        joins_as_server = [self._configuration()] if "controlPlane" in documents[0] else []
+        self.disk.flags = flags_of([*documents, *joins_as_server])
+        if joins_as_server and not keys and "encryption-provider" in json.dumps(joins_as_server):
+            raise Failure("the API server lacks its file of keys")
         self._issue(documents[1] if intent == "init" else self.world.uploaded)
         self.computer.holds_certificates_until = self.disk.certificates_end
         fails, self.world.kubeadm_fails = self.world.kubeadm_fails, False
@@ -275,7 +393,10 @@ class MemoryShell:
         ports = [{"protocol": "UDP", "port": 53, "targetPort": 53}]
         store(world, DNS_SERVICE, {"spec": {"clusterIP": "10.96.0.10", "ports": ports, "selector": {"app": "dns"}}})
         store(world, CLUSTER_INFO, {"data": {"kubeconfig": json.dumps({"clusters": [{"cluster": public}]})}})
-        self._set_configuration({key: documents[1][key] for key in ("kubernetesVersion", "networking")})
+        self._set_configuration(
+            {key: documents[1].get(key, {}) for key in ("kubernetesVersion", "networking", *_COMPONENTS)}
+        )
+        world.stored.clear()
         self.disk.control_plane, self.disk.api_server = True, self.disk.kubeadm
         self._register(documents[0])
 
@@ -333,6 +454,11 @@ class MemoryShell:
             self._set_configuration({**self._configuration(), "kubernetesVersion": f"v{version}"})
         if self.disk.control_plane:
             self.disk.api_server = self._configuration()["kubernetesVersion"][1:]
+            self.disk.flags |= {**flags_of([{}, self._configuration()]), "kubelet": self.disk.flags.get("kubelet", {})}
+            if any(len(each) > 1 for each in self.disk.keys.values()) and "encryption-" not in str(
+                self._configuration()
+            ):
+                self.disk.keys = {}
 
     def _configuration(self):
         return yaml.safe_load(self.world.objects[KUBEADM_CONFIG]["data"]["ClusterConfiguration"])

@@ -185,6 +185,9 @@ class Shop:
             return self.call("cluster_certificates")
         return self.approve("cluster_certificates")
 
+    def rotate_key(self):
+        return self.approve("cluster_encryption_key")
+
     def remediate(self):
         self.wait(3600)
         return self.approve("node_remediate")
@@ -228,6 +231,19 @@ class Shop:
         lines = [line for line in self.world.log if "/leases" not in line or "[" in line]
         return "\n".join([*lines[-120:], *self.world.harm])
 
+    def _settings_of(self, computer):
+        return {name: flags for name, flags in computer.disk.flags.items() if flags}, computer.disk.files
+
+    def _declared_settings(self, pool):
+        shared = self.declaration.get("kubeadm", {}).get("cluster_configuration", {}) if pool["name"] == "cp" else {}
+        flags = {
+            "kubelet": pool.get("kubeadm", {}).get("kubelet_args", {}),
+            "kube-apiserver": shared.get("apiServer", {}).get("extraArgs", {}),
+            "etcd": shared.get("etcd", {}).get("local", {}).get("extraArgs", {}),
+        }
+        files = {file["path"]: file["content"] for file in (*self.declaration.get("files", ()), *pool.get("files", ()))}
+        return {name: {k: str(v) for k, v in given.items()} for name, given in flags.items() if given}, files
+
     def differences(self):
         """Judged from the world itself, not by the product's plan."""
         world, found, version = self.world, [], self.declaration["kubernetes_version"]
@@ -241,12 +257,13 @@ class Shop:
         if sorted(pool_of.values()) != declared or nodes.keys() != pool_of.keys():
             return [f"machines {sorted(pool_of)}, Nodes {sorted(nodes)}, declared {declared}"]
         control_planes = [c for c in ours if pool_of[c.name] == "cp"]
+        fronts = [self.declaration["api_endpoint"]] if "api_endpoint" in self.declaration else []
         for computer in ours:
             pool, node = self.pool(pool_of[computer.name]), nodes[computer.name]
             labels = {k: v for k, v in node["metadata"]["labels"].items() if "/" not in k}
             taints = [f"{t['key']}:{t['effect']}" for t in node["spec"].get("taints", []) if "/" not in t["key"]]
             mapped, annotations = (
-                [computer] if computer in control_planes else control_planes,
+                [computer.address] if computer in control_planes else fronts or [c.address for c in control_planes],
                 node["metadata"]["annotations"],
             )
             has_and_wants = {
@@ -258,7 +275,8 @@ class Shop:
                 "API server": (computer.disk.api_server, version if computer in control_planes else ""),
                 "build": ((computer.image, computer.cpus), (pool.get("image", ""), pool.get("cpus", 2))),
                 "labels and taints": ((labels, taints), (pool.get("labels", {}), pool.get("taints", []))),
-                "API addresses": (sorted(computer.disk.api_addresses), sorted(c.address for c in mapped)),
+                "API addresses": (sorted(computer.disk.api_addresses), sorted(mapped)),
+                "settings": (self._settings_of(computer), self._declared_settings(pool)),
             }
             found += [
                 f"{computer.name}: {what} is {has}, not {wants}"

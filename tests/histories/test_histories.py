@@ -48,10 +48,24 @@ def repair_the_first_control_plane(history):
     return [history.remediate, history.provision]
 
 
-@pytest.mark.parametrize(
-    "scene",
-    [start_cluster, grow_and_shrink, upgrade_in_place, replace_the_only_control_plane, repair_the_first_control_plane],
-)
+def change_settings(history):
+    history.provision()
+    history.declaration["kubeadm"] = {"cluster_configuration": {"apiServer": {"extraArgs": {"v": 2}}}}
+    history.pool("work")["kubeadm"] = {"kubelet_args": {"cpu-manager-policy": "static"}}
+    return [history.provision]
+
+
+def rotate_the_key(history):
+    history.pool("cp")["count"] = 2
+    history.provision()
+    return [history.rotate_key, history.provision]
+
+
+SCENES = [start_cluster, grow_and_shrink, upgrade_in_place, replace_the_only_control_plane]
+SCENES += [repair_the_first_control_plane, change_settings, rotate_the_key]
+
+
+@pytest.mark.parametrize("scene", SCENES)
 def test_a_kill_before_and_after_every_write(new_history, scene):
     undisturbed = new_history(0)
     writes = undisturbed.attempt(scene(undisturbed)[0])

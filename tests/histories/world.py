@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tests.histories.scheduler import SCHEDULER, Killed
 
 BOOT_SECONDS = 45
+PLAIN = ("identity", "")
 API_SECONDS = 10  # An API server is ready this long after its etcd member.
 
 
@@ -35,6 +36,12 @@ class Disk:
     ca_ends: float = 2_200_000_000
     wants_reboot: bool = False
     has_updates: bool = False
+    flags: dict = field(default_factory=dict)  # By component.
+    files: dict = field(default_factory=dict)
+    changed_by_hand: list = field(default_factory=list)
+    containerd: str = "2.2.0"
+    key_file: str = ""
+    keys: dict = field(default_factory=dict)  # By resource, the providers, of which the first writes.
 
 
 @dataclass(eq=False)
@@ -67,6 +74,7 @@ class Computer:
     kubelet: str = ""
     clock_error: float = 0
     restarted_at: float = 0
+    api_restarted_at: float = 0
     holds_certificates_until: float = math.inf  # Those that its components read when they started.
     disk: Disk = field(default_factory=Disk)
 
@@ -126,6 +134,10 @@ class World:
         self.denies_power = False
         self.filters_pod_addresses = False
         self.uploaded = {}
+        self.stored = {}  # The users' objects in etcd, each with the provider that wrote it.
+        self.restarts = []
+        self.front = ""  # Where a load balancer answers.
+        self.stays_down = False
         self.resizes_live = False
         self.lease_holder = None
         self.volumes = {}  # The claim, with the computer that has its data.
@@ -168,13 +180,29 @@ class World:
     def serves_api(self, computer):
         voter = any(member.address == computer.address and self.runs(member) for member in self.voters)
         started = (
-            SCHEDULER.now >= max(computer.up_at, computer.restarted_at) + API_SECONDS
+            SCHEDULER.now >= max(computer.up_at, computer.restarted_at, computer.api_restarted_at) + API_SECONDS
             and not computer.api_server_crashed
         )
         return voter and started and computer in self.computers and self.has_quorum
 
     def reaches_api(self, computer):
-        return any((server := self.at(address)) and self.serves_api(server) for address in computer.disk.api_addresses)
+        addresses = computer.disk.api_addresses
+        servers = self.computers if self.front in addresses else filter(None, map(self.at, addresses))
+        return any(map(self.serves_api, servers))
+
+    def store_through(self, server, key):
+        self.stored[key] = server.disk.keys.get(key.partition("/")[0], [PLAIN])[0]
+
+    def _use_secrets(self, line):
+        """Applications write through every API server all the time, and each must read what the others wrote."""
+        servers = [server for m in self.voters if (server := self.at(m.address)) and server.disk.control_plane]
+        for server in filter(self.serves_api, servers):
+            for resource in ("secrets", "configmaps"):
+                self.store_through(server, f"{resource}/app/{server.name}")
+        for server in servers:
+            for key, provider in self.stored.items():
+                if provider not in server.disk.keys.get(key.partition("/")[0], [PLAIN]):
+                    self.harm.append(f"{server.name} cannot read {key} after: {line}")
 
     def read(self, look=lambda: None):
         """Other threads get their turn after a call, so that none comes between a run's last check and its write."""
@@ -203,7 +231,10 @@ class World:
             return change()
         finally:
             # One or two control planes cannot be serviced without that.
-            excused = self.tearing_down or (few and what in ("power", "resize", "evacuate", "reboot", "renewal"))
+            restarts = what in ("power", "resize", "evacuate", "reboot", "renewal", "settings")
+            excused = self.tearing_down or (few and restarts)
+            if on or what.startswith("rewrite"):
+                self._use_secrets(line)
             if had_quorum and not self.has_quorum and not excused:
                 self.harm.append(f"quorum was lost by: {line}")
             self._afterwards(process, fault)

@@ -19,9 +19,12 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     api_servers,
     authorized_keys,
     certificates,
+    checksums,
     cloud_init,
+    encryption,
     endpoint,
     etcd,
+    extras,
     jobs,
     kubeadm,
     network,
@@ -31,9 +34,11 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     reboot,
     reset,
     runtime,
+    settings,
     setup_scripts,
     staging,
     system,
+    transaction,
     trust,
 )
 from ansible_collections.machinist.k8s.plugins.module_utils._host.kubeadm_config import Invitation, NodeInputs
@@ -43,6 +48,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import ope
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import Marks, Power
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
+from ansible_collections.machinist.k8s.plugins.module_utils._model.update import Update
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 # Variables that are set for the scripts' shared functions, or read by name; files that exist only on a machine; and
@@ -75,6 +81,10 @@ def render_all(folder):
         setup_scripts.setup_script("startup", item, cluster=cluster, spec=spec, address="a"), ""
     )
     runtime.pause_image_script(version), kubeadm.validation_script(node, version)
+    extras.extras_script(pool, []), endpoint.front_script("a"), packages.newer_containerd_script(cluster.packages)
+    rendering = settings.kubeadm_settings(node, "a:1", "eth0", began_cluster=True, owners=None)
+    transaction.transaction(settings.settings_script("a", Update(), [], rendering, 1), {})
+    encryption.keys_script("a", encryption.read_keys(shell, "a"), 1), checksums.changed_by_hand(shell)
     pod_probe.ask_servers(shell, [], "a", as_pod=True, seconds=1)
     jobs.program(replace(Script("phase", ""), job=Job("digest")))
     probe.probe(shell), probe.log_of(shell, "phase"), reboot.why_reboot(shell)
@@ -110,6 +120,7 @@ def test_every_script_passes_shellcheck(tmp_path, monkeypatch):
     assert {file.name for file in sources} - makers == {"reuse.py"}  # Its script is empty.
 
     texts = [("bash", script.text()) for script in scripts] + [("bash", jobs._RUNNER), ("sh", openssh._TUNNEL)]
+    texts += [("bash", transaction._AT_BOOT)]
     texts += [("bash", text) for script in scripts for text in script.files.values() if text.startswith("#!")]
     files = [tmp_path / f"{number}.{dialect}" for number, (dialect, _) in enumerate(texts)]
     for file, (dialect, text) in zip(files, texts, strict=True):

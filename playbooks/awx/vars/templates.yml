@@ -60,25 +60,31 @@ machinist_awx_questions:
     variable: machinist_update_packages
     question_name: Update packages
     question_description: Install the system's updates first, but for Kubernetes' own.
+  deep:
+    <<: *either
+    variable: machinist_deep
+    question_name: Look for changes by hand
+    question_description: Log in to every node, and compare the files that we wrote there.
 
 # By the name of their playbook.
 machinist_awx_jobs:
-  plan: {description: Show what would change., questions: [declaration, state, forget, pools, names]}
+  plan: {description: Show what would change., questions: [declaration, state, forget, deep, pools, names]}
   changes: {description: Fails if the plan is empty. Only the workflow launches it., questions: []}
   settled: {description: Ends the workflow after an empty plan., questions: []}
   apply: {description: Carry out an approved plan. Only the workflow launches it., questions: []}
-  provision: {description: Make the world equal the declaration., questions: [declaration, confirm, forget, pools, names]}
+  provision: {description: Make the world equal the declaration., questions: [declaration, confirm, forget, deep, pools, names]}
   upgrade: {description: Bring existing machines up to the declaration., questions: [declaration, pools, names, confirm]}
   status: {description: Show the cluster on one screen., questions: [declaration, pools, names]}
-  check: {description: Check every machine., questions: [declaration, wait, pools, names]}
+  check: {description: Check every machine., questions: [declaration, wait, deep, pools, names]}
   remediate: {description: Repair unhealthy machines., questions: [declaration, pools, names]}
   reboot: {description: Restart nodes in turn., questions: [declaration, required, updates, pools, names]}
   renew_certificates: {description: Renew the certificates., questions: [declaration, pools, names]}
+  rotate_encryption_key: {description: Give Secrets a new key., questions: [declaration]}
   teardown: {description: Destroy every machine., questions: [declaration, confirm, forget]}
 
-machinist_awx_scheduled: [workflow, provision, upgrade, status, check, remediate, reboot, renew_certificates]
+machinist_awx_scheduled: [workflow, provision, upgrade, status, check, remediate, reboot, renew_certificates, rotate_encryption_key]
 
 # With machinist_awx_confirm_by_workflow these jobs lose these questions. A declaration could raise the limits.
 machinist_awx_guarded:
-  jobs: [provision, upgrade, remediate, reboot, renew_certificates, teardown]
+  jobs: [provision, upgrade, remediate, reboot, renew_certificates, rotate_encryption_key, teardown]
   questions: [declaration, confirm, forget]

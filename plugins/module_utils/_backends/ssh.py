@@ -14,6 +14,7 @@ from .._errors import Denied, InvalidInput, Refused, Unreachable
 from .._host.reset import NOTE_FOUND, reset_script
 from .._host.script import STATE, Script
 from .._host.shell import Login, Shell, output_of
+from .._host.ssh.keys import keys_in_use
 from .._model.machine import CLUSTER_LABEL, Address, Machine, Marks, Power, State
 from .._model.route import SshRoute
 from .._model.rules import refuse_fields
@@ -115,7 +116,8 @@ class SshBackend(Backend[SshSettings]):
         with self._shell(spec, machine) as shell:
             found = self._read(spec, shell)
             if found and found.marks and found.uid == machine.uid:
-                output_of(shell, reset_script(machine.uid), timeout=2 * self.context.cluster.timeouts.seconds("phase"))
+                script = reset_script(machine.uid, keys_in_use(spec.ssh, self.context.credentials))
+                output_of(shell, script, timeout=2 * self.context.cluster.timeouts.seconds("phase"))
 
     def power(self, spec: MachineSpec, machine: Machine, power: Power) -> None:
         if power is not Power.RESTART:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, TimedOut, Unreachable
 from .._host.certificates import read_certificates
+from .._host.checksums import changed_by_hand
 from .._host.probe import Probe, log_of, probe
 from .._host.shell import Shell
 from .._kube.client import KubeClient
@@ -29,7 +31,7 @@ from .._plan.tables import columns
 from .._waiting import NotYet, side_by_side, wait_for
 from .machine_info import missing_machines
 
-CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id", "pod_network")
+CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id", "pod_network", "files")
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Report:
     final: bool = False
     unchecked: list[str] = field(default_factory=list)
     certificates: CertificateEnds | None = None
+    changed_files: list[str] = field(default_factory=list)
 
     def note(self, check: str, passed: bool, problem: str, *, final: bool = False) -> bool:
         self.checks[check] = passed
@@ -56,6 +59,7 @@ class Report:
             "ok": not self.problem,
             **checks,
             "problem": self.problem,
+            "changed_files": self.changed_files,
             "unchecked": self.unchecked,
             "certificates": self.certificates.result() if self.certificates else [],
         }
@@ -77,9 +81,8 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
                 for name, found in world.machines.items()
                 if scope.takes(name, found.spec.pool.name) and name not in reports
             ]
-            checked = side_by_side(
-                lambda found: _check(session, world, found, network), due, limit=session.cluster.limits.parallel
-            )
+            check = partial(_check, session, world, network=network, deep=call.params["deep"])
+            checked = side_by_side(check, due, limit=session.cluster.limits.parallel)
             reports.update({report.name: report for report in checked})
             for machine in missing_machines(session, world, names):
                 if scope.takes(machine["name"], machine["pool"]):
@@ -100,8 +103,9 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
                 )
         ordered = [reports[name] for name in sorted(reports)]
         words = {True: "yes", False: "NO", None: "-"}
-        rows = [[report.name, *(words[report.checks.get(check)] for check in CHECKS)] for report in ordered]
-        table = columns([["MACHINE", *map(str.upper, CHECKS)], *rows])
+        shown = [check for check in CHECKS if check != "files" or call.params["deep"]]
+        rows = [[report.name, *(words[report.checks.get(check)] for check in shown)] for report in ordered]
+        table = columns([["MACHINE", *map(str.upper, shown)], *rows])
         results = {"machines": [report.result() for report in ordered], "table": table}
         ends = {report.name: report.certificates for report in ordered if report.certificates}
         session.progress.show([*table, *_certificate_table(ends)])
@@ -113,7 +117,9 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
             for name, read in ends.items()
             if read.ends_within(session.cluster.renew_before, Use.COMPONENT)
         ]
-        reasons = dict.fromkeys(line for report in ordered for line in report.unchecked if line.startswith("pod_"))
+        reasons = dict.fromkeys(
+            line for report in ordered for line in report.unchecked if line.startswith(("pod_", "files"))
+        )
         warnings += [f"Not checked: {line}." for line in reasons]
         if problem := _unenforced_policies(session, call.params.get("timeout") or 0):
             if session.cluster.network.policies != "ignore":
@@ -153,7 +159,7 @@ def _unenforced_policies(session: ClusterSession, timeout: int) -> str:
     return problem
 
 
-def _check(session: ClusterSession, world: World, found: FoundMachine, network: PodNetwork) -> Report:
+def _check(session: ClusterSession, world: World, found: FoundMachine, network: PodNetwork, deep: bool) -> Report:
     report, machine, pool = Report(found.name), found.machine, found.spec.pool
     if not machine.confirmed:
         report.note("ssh", False, machine.reason)
@@ -175,6 +181,8 @@ def _check(session: ClusterSession, world: World, found: FoundMachine, network: 
                 seen = probe(shell)
                 report.note("ssh", True, "")
                 _check_inside(report, found, shell, seen)
+                if deep and seen.joined and not seen.busy:
+                    _check_files(report, shell)
         except MachinistError as error:
             report.note("ssh", False, str(error))
     if not pool.makes_nodes or report.problem:
@@ -203,6 +211,17 @@ def _check(session: ClusterSession, world: World, found: FoundMachine, network: 
         else:
             report.note("pod_network", not finding.problem, finding.problem)
     return report
+
+
+def _check_files(report: Report, shell: Shell) -> None:
+    if (changed := changed_by_hand(shell)) is None:
+        report.unchecked.append("files: no phase has noted them yet")
+        return
+    report.changed_files = changed
+    listed = some([ascii(path)[1:-1] for path in changed])
+    report.note(
+        "files", not changed, f"changed by hand: {listed}; provision with machinist_deep puts them back", final=True
+    )
 
 
 def _check_inside(report: Report, found: FoundMachine, shell: Shell, seen: Probe) -> None:

@@ -35,7 +35,7 @@ def cluster_apply(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRe
             stale_kubeconfig = not plan.partial and not kubeconfig_is_current(session, world, plan)
             return plan
 
-        report = run.pursue(goal)
+        report = run.pursue(goal, run.look, run.look_awake)
         plan, acts = report.plan, not call.check_mode
         changed = any(step.operations for step in report.steps) or stale_kubeconfig
         warnings: list[str] = []

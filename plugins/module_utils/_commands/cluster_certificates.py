@@ -57,7 +57,12 @@ def cluster_certificates(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> M
         if acts and session.cluster.kubeconfig:
             changed |= write_declared_kubeconfig(session, warnings)
         problems = [*report.plan.problems, *(_silent(session, report.world) if acts and report.woke else ())]
-        settled = [f"The certificates of {session.cluster.name} were made within the hour."]
+        judged = some([name for name in sorted(report.world.certificates) if report.world.is_control_plane(name)])
+        settled = [
+            f"The certificates of {judged} were made within the hour."
+            if judged
+            else "No kubelet's certificate has ended, and no control plane was chosen."
+        ]
         more = {} if report.plan.steps else {"summary": settled * (not (report.woke or problems))}
         renewed = names_in(report, Action.RENEW)
         result = result_of(report, changed=changed, warnings=warnings, with_problems=not acts, renewed=renewed, **more)

@@ -17,6 +17,7 @@ from .._model.naming import number_of, some
 from .._model.quorum import Member
 from .._model.scope import Scope
 from .._model.world import ApiState, World
+from .._observe.certificates import with_certificates
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_scope, observe
 from .._plan.converge import converge
@@ -31,7 +32,7 @@ _COLUMNS = ("name", "pool", "role", "address", "version", "state", "cordon")
 
 def cluster_info(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
     with ClusterSession(call, clients) as session:
-        world = observe(session, locked_out=True)
+        world = with_certificates(session, observe(session, locked_out=True))
         scope = check_scope(session, Scope.of(call.params), world)
         names = sorted({*world.machines, *world.nodes}, key=lambda name: (number_of(name), name))
         machines = [_row(world, name) for name in names]

@@ -13,25 +13,13 @@ from .._observe.assess import assessed
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe, observe_awake, with_leftovers
 from .._plan.narrowing import narrowed
-from .._plan.plan import Action, Plan
+from .._plan.plan import ON_NODES, Action, Plan
 from .._plan.removal import tear_down
 from .._plan.tables import as_declared, nothing_to_tear_down, summary
 from .cluster_kubeconfig import kubeconfig_is_current
 from .flow import Report, open_run
 from .machine_inventory import inventory_of
 from .results import result_of
-
-_ON_NODES = (
-    Action.CONFIGURE_CLUSTER,
-    Action.INIT,
-    Action.JOIN,
-    Action.CONFIGURE,
-    Action.LABEL,
-    Action.RENEW,
-    Action.APPROVE,
-    Action.TIDY,
-    Action.RECORD,
-)
 
 
 def cluster_plan(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
@@ -42,8 +30,11 @@ def cluster_plan(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRes
         session, stale_kubeconfig = run.session, False
 
         def look(session: ClusterSession) -> World:
-            world = observe_awake(session) if params["wait"] else observe(session, locked_out=absent)
-            return with_leftovers(session, world) if absent else world
+            if not absent:
+                return run.look(session, awake=params["wait"])
+            return with_leftovers(
+                session, observe_awake(session) if params["wait"] else observe(session, locked_out=True)
+            )
 
         def goal(world: World) -> Plan:
             nonlocal stale_kubeconfig
@@ -94,7 +85,7 @@ def _tasks(world: World, plan: Plan) -> dict[str, Any]:
         "upgrade": bool(plan.of(Action.UPGRADE, Action.RESIZE, Action.REPLACE, Action.RESTART)),
         "start": plan.names(Action.START),
         "create": [name for name in plan.names(Action.START, Action.CREATE) if name not in late],
-        "bootstrap": bool(plan.of(*_ON_NODES)),
+        "bootstrap": bool(plan.of(*ON_NODES)),
         "create_later": late,
         "remove": plan.names(Action.REMOVE),
     }

@@ -14,6 +14,8 @@ from .._model.naming import number_of, some
 from .._model.scope import Scope
 from .._model.world import ApiState, FoundMachine, World
 from .._observe.assess import assessed
+from .._observe.certificates import with_certificates
+from .._observe.changed_files import with_changed_files
 from .._observe.session import Clients, ClusterSession
 from .._observe.world import check_scope, observe, observe_awake
 from .._plan.converge import converge
@@ -63,6 +65,14 @@ class Run:
         self.keeps_lease = bool(call.params.get("run_id")) and not call.params.get("end_run") and self.approved is None
         self.woken: list[Step] = []
         self._locking = threading.Lock()
+
+    def look(self, session: ClusterSession, *, awake: bool = False) -> World:
+        """All that provision goes by."""
+        world = with_certificates(session, observe_awake(session) if awake else observe(session))
+        return with_changed_files(session, world, Scope.of(self.options)) if self.options.get("deep") else world
+
+    def look_awake(self, session: ClusterSession) -> World:
+        return self.look(session, awake=True)
 
     def converge(self, world: World, forget: Collection[str] = ()) -> Plan:
         """That goal, which after a pause chooses its machines as it did before."""

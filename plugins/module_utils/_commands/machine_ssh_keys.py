@@ -10,9 +10,8 @@ from .._call import ModuleCall, ModuleResult
 from .._errors import InvalidInput, MachinistError
 from .._host.authorized_keys import change_keys, read_keys
 from .._host.shell import Shell
-from .._host.ssh.keys import parse_public_key, public_key_of, public_keys
-from .._model.spec import MachineSpec
-from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
+from .._host.ssh.keys import parse_public_key
+from .._observe.session import REAL_CLIENTS, Clients
 from .._observe.world import observe
 from .._waiting import side_by_side
 from .failures import error_of, failure_of
@@ -32,7 +31,7 @@ def machine_ssh_keys(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Modul
         machines = {n: found for n, found in sorted(world.machines.items()) if scope.takes(n, found.spec.pool.name)}
         leaving = set() if present else set(lines)
         specs = {(found.spec.pool.name, found.spec.ssh): found.spec for found in machines.values()}
-        at_hand = {key: _keys_at_hand(session, spec) for key, spec in specs.items()}
+        at_hand = {key: set(session.logins.keys_in_use(spec)) for key, spec in specs.items()}
         for (pool, _), keys in at_hand.items():
             _refuse_lockout(f"pool {pool}", keys, leaving)
         changes: dict[str, list[str]] = {}
@@ -68,12 +67,6 @@ def machine_ssh_keys(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Modul
             raise error_of(failures)
         diff = {"before": {}, "after": changes} if present else {"before": changes, "after": {}}
         return ModuleResult(bool(changes), {"changed_machines": sorted(changes)}, diff if changes else None)
-
-
-def _keys_at_hand(session: ClusterSession, spec: MachineSpec) -> set[str]:
-    if session.logins.uses_own_key(spec.pool) and session.logins.own_key.exists():
-        return {public_key_of(session.logins.own_key)}
-    return set(public_keys(spec.ssh, session.credentials))
 
 
 def _refuse_lockout(where: str, ours: set[str], leaving: set[str]) -> None:

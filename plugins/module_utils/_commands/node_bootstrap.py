@@ -8,22 +8,10 @@ from .._model.world import World
 from .._observe.session import REAL_CLIENTS, Clients
 from .._observe.world import check_names
 from .._plan.converge import converge
-from .._plan.plan import Action, Plan, Step
+from .._plan.plan import ON_NODES, Action, Plan, Step
 from .._plan.select import select
 from .flow import open_run
 from .results import result_of, timings_of
-
-_ON_NODES = (
-    Action.INIT,
-    Action.JOIN,
-    Action.CONFIGURE,
-    Action.LABEL,
-    Action.RENEW,
-    Action.APPROVE,
-    Action.TIDY,
-    Action.CONFIGURE_CLUSTER,
-    Action.RECORD,
-)
 
 
 def node_bootstrap(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
@@ -42,14 +30,14 @@ def node_bootstrap(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleR
                 if step.action in (Action.CREATE, Action.START):
                     return step.machine in made
                 chosen = names is None or (step.machine in named if step.machine else names != [])
-                return step.action in _ON_NODES and chosen and step.machine not in unborn
+                return step.action in ON_NODES and chosen and step.machine not in unborn
 
             def may_bring(step: Step) -> bool:
                 # Earlier tasks of the run may have changed which names are free.
                 creates = step.action is Action.CREATE and bool(create) and names is None
-                return creates or step.action in (*_ON_NODES, Action.START, Action.RESIZE)
+                return creates or step.action in (*ON_NODES, Action.START, Action.RESIZE)
 
             return select(plan, is_wanted, may_bring=may_bring, way_out="Run machine_create first, or provision.")
 
-        report = run.pursue(goal)
+        report = run.pursue(goal, run.look, run.look_awake)
         return result_of(report, with_problems=False, **timings_of(report.timings, "table"))

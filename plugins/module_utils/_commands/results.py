@@ -10,6 +10,7 @@ from .._call import ModuleResult
 from .._model.machine import Address, State
 from .._model.node import Node
 from .._model.phases import Condition, Phase
+from .._model.update import HOOKS
 from .._model.world import FoundMachine
 from .._plan.plan import Action
 from .._plan.tables import columns, operation_lines, summary, table
@@ -69,9 +70,8 @@ def describe(
     if node and node.address and not machine.internal_ip:
         addresses.insert(0, Address("InternalIP", node.address))
     if conditions is None:
-        conditions = (
-            {phase: node.record.condition(phase) for phase in node.record.conditions} if node and node.record else {}
-        )
+        record = node.record if node else None
+        conditions = {phase: record.condition(phase) for phase in record.conditions if phase != HOOKS} if record else {}
     return {
         **absent(found.name, pool.name, str(pool.role), pool.backend),
         "exists": True if machine.confirmed else None,

@@ -10,14 +10,12 @@ import yaml
 
 from .._model.certificates import CertificateEnds
 from .api_servers import API_PORT
+from .components import CONTAINERS
 from .kubeadm_config import NodeInputs, init_documents, render
 from .preparation import BASICS, VERSIONS
 from .script import STATE, Script
 from .shell import Shell, output_of
 
-_PATHS = r"""
-K=/etc/kubernetes KUBELET_PEM=/var/lib/kubelet/pki/kubelet-client-current.pem
-"""
 # Only builtins touch the files, for speed, and no line of a key is printed.
 _READ = r"""
 printf 'now %(%s)T\n' -1
@@ -85,50 +83,34 @@ restart_kubelet() {
   settle kubelet_login
 }
 """
-# A container is stopped, and the kubelet starts another: unlike a manifest that is moved, it cannot stay away.
 _RENEW = r"""
 require_keys ca.key front-proxy-ca.key etcd/ca.key
 has ctr || fail "This machine lacks containerd's ctr, by which the components are restarted."
 before=$STATE/certificates-before
 put_back() { cp -a $before/. $K/; sync; }
-if is_due certificates; then
+if is_due renewal; then
   echo "Undoing a renewal that was cut off."
   put_back
 else
   rm -rf $before
   install -d -m "$(stat -c %a $K)" $before
   cp -a $K/pki $K/{admin,controller-manager,scheduler}.conf $K/[s]uper-admin.conf $before/
+  rm -f $before/pki/machinist-*  # Keys of encryption may have changed by the time that this is put back.
   sync
-  make_due certificates
+  make_due renewal
 fi
 make_due restart_components
 status=0
 kubeadm certs renew all "${with_config[@]}" || { status=$?; put_back; }
 sync
-settle certificates
+settle renewal
 rm -rf $before
 [ $status = 0 ] || fail "kubeadm could not renew the certificates. The old ones are in place."
 
-containers() {
-  ctr -n k8s.io containers list -q \
-    "labels.\"io.kubernetes.pod.name\"==\"$1-$NODE\",labels.\"io.kubernetes.container.name\"==\"$1\",labels.\"io.kubernetes.pod.namespace\"==kube-system"
-}
-running() { ctr -n k8s.io tasks list | sed -n 's/ .* RUNNING *$//p'; }
 declare -A old=()
-for name in etcd kube-apiserver kube-controller-manager kube-scheduler kube-vip; do
-  [ ! -f $K/manifests/$name.yaml ] || old[$name]=$(containers $name)
-done
+for name in $COMPONENTS; do [ ! -f "$K/manifests/$name.yaml" ] || old[$name]=$(containers "$name"); done
 started=$SECONDS
-while true; do
-  left=''
-  for id in $(running); do [[ ${old[*]} != *"$id"* ]] || left+=" $id"; done
-  [ -n "$left" ] || break
-  ((SECONDS < started + PATIENCE)) || fail "Waited $PATIENCE s for the containers$left to stop."
-  # An API server waits a minute for its watches, and for good without etcd.
-  if ((SECONDS < started + 20)); then signal=TERM; else signal=KILL; fi
-  for id in $left; do ctr -n k8s.io tasks kill --signal SIG$signal "$id" || true; done
-  sleep 5
-done
+stop_containers "${old[*]}"
 echo "The components have stopped."
 # After an outage the kubelet waits minutes between their starts, until it is itself restarted.
 if [ -n "$REVIVES" ] || is_due kubelet_login; then restart_kubelet; fi
@@ -155,7 +137,7 @@ def read_with_peers(shell: Shell, peers: Collection[str]) -> tuple[CertificateEn
     from cryptography import x509
 
     variables = {"STATE": STATE, "PEERS": " ".join(peers), "API_PORT": str(API_PORT)}
-    script = Script("certificates", _PATHS + _READ, variables, writes=False)
+    script = Script("certificates", CONTAINERS + _READ, variables, writes=False)
     ends, served, facts = dict[str, float](), dict[str, float](), dict[str, str]()
     for kind, subject, value, *_ in ([*line.split(), "", "", ""] for line in output_of(shell, script).splitlines()):
         with contextlib.suppress(ValueError, x509.InvalidVersion):
@@ -177,7 +159,7 @@ def sign_for_kubelet(shell: Shell, signer: NodeInputs | None, name: str) -> str:
 
 
 def kubelet_login_script(credential: str) -> Script:
-    return Script("kubelet_login", BASICS + _PATHS + _KUBELET + "restart_kubelet", {"CREDENTIAL": credential})
+    return Script("kubelet_login", BASICS + CONTAINERS + _KUBELET + "restart_kubelet", {"CREDENTIAL": credential})
 
 
 def renewal_script(node: NodeInputs | None, name: str, *, credential: str, revives: bool, patience: int) -> Script:
@@ -193,4 +175,4 @@ def _configuration(node: NodeInputs | None) -> dict[str, str]:
     return {"CONFIG": render(documents) if documents else "", "DECLARED": str(version)}
 
 
-_PRELUDE = BASICS + VERSIONS + _PATHS + _CONFIGURED
+_PRELUDE = BASICS + VERSIONS + CONTAINERS + _CONFIGURED

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .api_servers import API_PORT
 from .script import STATE, Script
 
 # Go programs try each address of a name in turn, so several lines give failover. The file is written in place, as
 # it may be a mount. The kubelet runs this at every start because cloud-init may rewrite /etc/hosts at boot.
+# A load balancer's name is looked up each time; if that fails, the lines stay.
 _APPLY = f"""\
 #!/bin/sh
 set -e
-hosts=$(grep -v '# machinist$' /etc/hosts || true; cat {STATE}/hosts)
+ours() {{
+  while read -r host name _; do
+    case $host in
+      *[a-z]*) getent ahostsv4 "$host" | sed -n "s/ .*STREAM.*/ $name # machinist/p" | sort -u | grep . || return ;;
+      *) echo "$host $name # machinist" ;;
+    esac
+  done < {STATE}/hosts
+}}
+lines=$(ours)
+hosts=$(grep -v '# machinist$' /etc/hosts || true; echo "$lines")
 [ "$hosts" = "$(cat /etc/hosts)" ] || printf '%s\\n' "$hosts" > /etc/hosts
 """
 
@@ -22,6 +33,11 @@ chmod 755 /usr/local/sbin/machinist-hosts
 if [[ $changed_files == *kubelet.service.d* ]] && [ -e /etc/kubernetes/kubelet.conf ]; then systemctl daemon-reload; fi
 """
 
+_ANSWERS = f"""
+curl --silent --show-error --output /dev/null --noproxy '*' --max-time 20 \\
+  --cacert /etc/kubernetes/pki/ca.crt --connect-to "kubernetes:443:$FRONT:{API_PORT}" https://kubernetes/version
+"""
+
 UNDO_ENDPOINT = """
 undo_endpoint() {
   [ -x /usr/local/sbin/machinist-hosts ] || return 0
@@ -30,6 +46,11 @@ undo_endpoint() {
   rm -f /etc/systemd/system/kubelet.service.d/20-machinist-hosts.conf /usr/local/sbin/machinist-hosts
 }
 """
+
+
+def front_script(host: str) -> Script:
+    """It fails unless this cluster's API answers there."""
+    return Script("front", _ANSWERS, {"FRONT": host}, writes=False)
 
 
 def endpoint_script(name: str, addresses: Sequence[str]) -> Script:

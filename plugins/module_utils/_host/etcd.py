@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +13,8 @@ from .._errors import Unreachable
 from .._model.quorum import Member
 from .script import Script
 from .shell import Shell
+
+PAGE_SIZE = 200
 
 _CALL = r"""
 call() { # URL [BODY]
@@ -27,6 +31,8 @@ for url in $(grep -o '"clientURLs":\["[^"]*"' <<<"$members" | cut -d'"' -f4); do
 done
 wait
 """
+# Only the beginning of each value leaves the machine, which names its key or its kind.
+_BEGINNINGS = r"""call "$URL/v3/kv/range" "$BODY" | sed -E 's/("value": ?"[^"]{96})[^"]*/\1/g'"""
 _WRITE = 'call "$URL$CALL" "$BODY"'
 
 
@@ -66,6 +72,20 @@ class Etcd:
 
     def remove(self, member: Member) -> None:
         self._write("etcd_remove", self.url, "/v3/cluster/member/remove", ID=member.id)
+
+    def beginnings(self, prefix: str) -> Iterator[tuple[str, bytes]]:
+        """Each key below `prefix`, which ends in a slash, with the first 72 bytes of its value."""
+        start, end = prefix.encode(), f"{prefix[:-1]}0".encode()
+        while True:
+            body = {"key": b64encode(start).decode(), "range_end": b64encode(end).decode(), "limit": PAGE_SIZE}
+            page = _object(self._run("etcd_values", _BEGINNINGS, BODY=json.dumps(body)))
+            if "header" not in page:
+                raise Unreachable(f"etcd did not list {prefix}: {page.get('message', 'no answer')}.")
+            for entry in page.get("kvs", ()):
+                start = b64decode(entry["key"]) + b"\0"
+                yield start[:-1].decode(), b64decode(entry.get("value", ""))
+            if not page.get("more"):
+                return
 
     def _write(self, name: str, url: str, call: str, **body: str) -> None:
         answer = _object(self._run(name, _WRITE, URL=url, CALL=call, BODY=json.dumps(body)))

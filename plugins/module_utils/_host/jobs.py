@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from .checksums import CHECKSUMS
 from .script import STATE, STATE_FORMAT, WARNING, Script
 
 # The runner is a session of its own and owns the lock, so neither a dropped connection nor a killed controller ends it.
 # A second caller queues behind it, finds the condition and runs nothing. Its children do not inherit the lock.
-_RUNNER = r"""
+_RUNNER = (
+    CHECKSUMS
+    + r"""
 state=$1 phase=$2 digest=$3 failure=$4 work=$5
 trap 'rm -rf "$work"' EXIT
 exec 9>>"$state/lock"
@@ -14,6 +17,7 @@ flock 9
 [ -d "$state/phases" ] || exit 1  # The machine was reset meanwhile.
 condition=$state/phases/$phase
 if [ "$(cat "$condition" 2>/dev/null)" = "Done $digest" ]; then exit 0; fi
+sums=$(sums_now)
 note() { echo "$1 $digest" > "$condition.new"; sync "$condition.new"; mv -f "$condition.new" "$condition"; }
 note Waiting
 : > "$state/logs/$phase"
@@ -22,12 +26,15 @@ for part in before main after; do
   bash -e "$work/$part" >> "$state/logs/$phase" 2>&1 9>&- && continue
   status=$?
   [ $part = main ] || echo "The $part hook of phase $phase failed." >> "$state/logs/$phase"
+  note_sums "$sums"
   note "$failure"
   exit $status
 done
+note_sums "$sums"
 sync
 note Done
 """
+)
 
 _LAUNCHER = r"""
 install -d -m 700 "$STATE" "$STATE/phases" "$STATE/logs"

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Collection
 
+from .._model.encryption import KEY_FILE
 from .._model.values import Version
+from .checksums import DECLARED_FILES
 from .kubeadm_config import (
+    PATCH_LIST,
     PATCHES,
     Invitation,
     NodeInputs,
@@ -17,6 +21,7 @@ from .kubeadm_config import (
     render,
     upgrade_document,
 )
+from .preparation import COPY_OVER
 from .probe import SENTINEL
 from .script import STATE, Script
 from .undo_kubeadm import NOTE_NETWORK, UNDO_KUBEADM, UNDO_NETWORK
@@ -33,8 +38,14 @@ _BEGIN = r"""
 [ ! -e "$STATE/joined" ] || exit 0
 if [ -e "$STATE/intent" ]; then
   echo "Undoing an attempt that did not finish."
+  # The user's files are in place already, and some may be in the folders that this empties.
+  copies=$STATE/extras/copies declared=()
+  [ ! -f "$DECLARED_FILES" ] || mapfile -t declared < <(cut -f 1 "$DECLARED_FILES")
+  for path in "${declared[@]}"; do [ ! -f "$path" ] || copy_over "$path" "$copies$path"; done
   undo_kubeadm
   undo_network
+  for path in "${declared[@]}"; do [ -f "$path" ] || copy_over "$copies$path" "$path"; done
+  rm -rf "$copies"
 elif [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then
   echo "This machine has Kubernetes files that we did not make."
   exit 1
@@ -59,6 +70,7 @@ sync
 """
 # admin.conf has no rights until init has ended, and init waits for the virtual address.
 _RUN = r"""
+if [ -n "$KEYS" ]; then mkdir -p "${KEY_FILE%/*}"; (umask 077; printf %s "$KEYS" > "$KEY_FILE"); sync; fi
 vip=/etc/kubernetes/manifests/kube-vip.yaml
 [ -z "$FIRST_VIP" ] || put_file "$vip" "$FIRST_VIP"
 if [ "$INTENT" = init ]; then
@@ -78,7 +90,7 @@ _UPLOAD_CERTIFICATES = 'kubeadm init phase upload-certs --upload-certs --skip-ce
 _UPLOAD_CONFIGURATION = r"""
 kubeadm init phase upload-config kubeadm --config "$config"
 kubeadm init phase upload-config kubelet --config "$config"
-[ -z "$KUBE_PROXY" ] || kubeadm init phase addon kube-proxy --config "$config"
+for name in $ADD_ONS; do kubeadm init phase addon "$name" --config "$config"; done
 """
 _UPGRADE = r"""
 kubeadm upgrade "$COMMAND" --config "$config"
@@ -98,12 +110,14 @@ def met_a_busy_api(output: str) -> bool:
     return any("error execution phase" in line and _UNANSWERED.search(line) for line in output.splitlines())
 
 
-def init_script(node: NodeInputs, version: Version, endpoint: str, interface: str) -> Script:
-    return _first_run("init", node, render(init_documents(node, version, endpoint)), interface)
+def init_script(node: NodeInputs, version: Version, endpoint: str, interface: str, keys: str = "") -> Script:
+    """`keys` is the file of them for the API server, if it is to encrypt."""
+    node = dataclasses.replace(node, encrypts=bool(keys))
+    return _first_run("init", node, render(init_documents(node, version, endpoint)), interface, keys)
 
 
-def join_script(node: NodeInputs, invitation: Invitation, interface: str = "") -> Script:
-    return _first_run("join", node, render([join_document(node, invitation)]), interface)
+def join_script(node: NodeInputs, invitation: Invitation, interface: str = "", keys: str = "") -> Script:
+    return _first_run("join", node, render([join_document(node, invitation)]), interface, keys)
 
 
 def unattended_join_script(node: NodeInputs, invitation: Invitation, subnet: str) -> Script:
@@ -127,11 +141,11 @@ def upload_certificates_script(node: NodeInputs, version: Version, endpoint: str
     return _script("upload_certificates", _UPLOAD_CERTIFICATES, render([{**init, "certificateKey": key}, *others]))
 
 
-def upload_configuration_script(node: NodeInputs, version: Version, endpoint: str) -> Script:
+def upload_configuration_script(
+    node: NodeInputs, version: Version, endpoint: str, add_ons: Collection[str] = ()
+) -> Script:
     config = render(init_documents(node, version, endpoint))
-    return _script(
-        "upload_configuration", _UPLOAD_CONFIGURATION, config, KUBE_PROXY="yes" * node.cluster.network.kube_proxy
-    )
+    return _script("upload_configuration", _UPLOAD_CONFIGURATION, config, ADD_ONS=" ".join(add_ons))
 
 
 def upgrade_script(node: NodeInputs, version: Version, *, whole_cluster: bool) -> Script:
@@ -151,21 +165,26 @@ def restart_kubelet_script() -> Script:
     return Script("restart_kubelet", _RESTART_KUBELET)
 
 
-def _first_run(intent: str, node: NodeInputs, config: str, interface: str) -> Script:
+def _first_run(intent: str, node: NodeInputs, config: str, interface: str, keys: str) -> Script:
     vip = node.cluster.kube_vip if node.spec.pool.is_control_plane else None
     script = _script(
         "kubeadm",
-        NOTE_NETWORK + UNDO_KUBEADM + UNDO_NETWORK + _BEGIN + _RUN + _END,
+        COPY_OVER + NOTE_NETWORK + UNDO_KUBEADM + UNDO_NETWORK + _BEGIN + _RUN + _END,
         config,
         STATE=STATE,
         SENTINEL=SENTINEL,
         INTENT=intent,
+        DECLARED_FILES=DECLARED_FILES,
+        KEY_FILE=KEY_FILE,
+        KEYS=keys,
         VIP=kube_vip_manifest(vip, interface, "/etc/kubernetes/admin.conf") if vip else "",
         FIRST_VIP=kube_vip_manifest(vip, interface, "/etc/kubernetes/super-admin.conf")
         if vip and intent == "init"
         else "",
     )
-    return dataclasses.replace(script, files=patch_files(node))
+    patches = patch_files(node)
+    names = " ".join(path.rpartition("/")[2] for path in patches)
+    return dataclasses.replace(script, files={**patches, PATCH_LIST: f"{names}\n"})
 
 
 def _script(name: str, body: str, config: str, **variables: str) -> Script:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._model.encryption import FLAGS, has_own_provider
 from .._model.kubeadm_shapes import KUBEADM_API
 from .._model.machine import CLUSTER_LABEL, POOL_LABEL
 from .._model.merge import merge
@@ -15,10 +16,12 @@ from .._model.node import registration_markers
 from .._model.sections import KubeVip
 from .._model.spec import ClusterSpec, MachineSpec
 from .._model.values import Version
+from .script import STATE
 
 Document = dict[str, Any]
 
 PATCHES = "/etc/kubernetes/patches"
+PATCH_LIST = f"{STATE}/patches"
 CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 # A kubelet may give its Node any other label, so those are there before the first pod is placed.
 _RESTRICTED_LABEL_DOMAINS = ("kubernetes.io", "k8s.io")
@@ -36,6 +39,7 @@ class NodeInputs:
     """`image` is what the machine's image says of itself. An empty `address` leaves the choice to the kubelet.
 
     labels: the standard ones of its machine, which a kubelet may set although their domain is restricted.
+    encrypts: the API server is to be given our file of keys.
     """
 
     cluster: ClusterSpec
@@ -44,6 +48,7 @@ class NodeInputs:
     provider_id: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     slow: bool = False
+    encrypts: bool = False
     image: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -118,6 +123,9 @@ def patch_files(node: NodeInputs) -> dict[str, str]:
             if name in ("etcd", "kube-apiserver"):
                 container["readinessProbe"] = {"periodSeconds": 10, "timeoutSeconds": 60, "failureThreshold": 12}
             patches[f"{name}0-slow+strategic.json"] = {"spec": {"containers": [container]}}
+    if own := node.spec.pool.kubeadm.kubelet_configuration:
+        # As a patch it outlives an upgrade, which takes the rest from the cluster's ConfigMap.
+        patches["kubeletconfiguration0-pool+merge.json"] = own
     patches.update(node.spec.pool.kubeadm.patches)
     return {f"{PATCHES}/{name}": text if isinstance(text, str) else json.dumps(text) for name, text in patches.items()}
 
@@ -186,6 +194,8 @@ def _node_document(kind: str, node: NodeInputs) -> Document:
 
 def _cluster_document(node: NodeInputs, version: Version, endpoint: str) -> Document:
     cluster, network = node.cluster, node.cluster.network
+    later = cluster.api_endpoint.rpartition(":")[0] if cluster.api_endpoint != endpoint else ""
+    fronts = [cluster.kube_vip.address if cluster.kube_vip else "", later]
     document: Document = {
         "apiVersion": KUBEADM_API,
         "kind": "ClusterConfiguration",
@@ -197,11 +207,11 @@ def _cluster_document(node: NodeInputs, version: Version, endpoint: str) -> Docu
             "serviceSubnet": str(network.service_cidr),
             "dnsDomain": network.dns_domain,
         },
-        "apiServer": {
-            "certSANs": ["127.0.0.1", "localhost", *([cluster.kube_vip.address] if cluster.kube_vip else [])]
-        },
+        "apiServer": {"certSANs": ["127.0.0.1", "localhost", *filter(None, fronts)]},
         **({} if network.kube_proxy else {"proxy": {"disabled": True}}),
     }
+    if node.encrypts and not has_own_provider(cluster):
+        document["apiServer"]["extraArgs"] = _arguments(FLAGS)
     if cluster.certificates.validity:
         document["certificateValidityPeriod"] = f"{cluster.certificates.validity}s"
     if node.slow:

@@ -191,6 +191,30 @@ described_version
 if [ -n "$described" ] && [ "$described" != "$KUBEADM" ]; then rm -f $IMAGE_DESCRIPTION; fi
 """
 
+# Docker's package takes the place of the distribution's, and keeps our config.toml.
+_NEWER_CONTAINERD = r"""
+is_old() { hash -r; [[ $(containerd --version) =~ \ v?1\.[0-9]+\.[0-9] ]]; }
+if is_old; then
+  require_family containerd 2
+  wanted=()
+  want_containerd
+  make_due containerd
+  if [ $family = debian ]; then
+    update_lists
+    patiently apt-get -qy -o Dpkg::Options::=--force-confold --no-install-recommends install "${wanted[@]}"
+  else
+    unattended dnf -y '--enablerepo=machinist-containerd' --refresh --best --allowerasing install "${wanted[@]}"
+  fi || fail "Could not install containerd 2. Check packages.containerd_repository, proxy and trusted_cas."
+  ! is_old || fail "$(command -v containerd) is still containerd 1. Remove that file, or install containerd 2."
+fi
+if is_due containerd; then
+  systemctl daemon-reload
+  enable_unit containerd.service
+  systemctl restart containerd.service || fail "containerd does not start: $(journalctl -u containerd -n 15 -o cat)"
+  settle containerd
+fi
+"""
+
 UNDO_PACKAGES = (
     UNDO_REPOSITORIES
     + r"""
@@ -228,6 +252,12 @@ def packages_script(packages: Packages, *, kubeadm: Version, kubelet: Version | 
     }
     functions = BASICS + PACKAGE_MANAGER + SERVICES + VERSIONS + IMPORT_IMAGES + REPOSITORIES + _FILES
     return Script("packages", functions + _PACKAGES, variables)
+
+
+def newer_containerd_script(packages: Packages) -> Script:
+    """For a drained node."""
+    variables = {"CONTAINERD": "docker", "CONTAINERD_REPOSITORY": packages.containerd_repository.rstrip("/")}
+    return Script("containerd", BASICS + PACKAGE_MANAGER + SERVICES + REPOSITORIES + _NEWER_CONTAINERD, variables)
 
 
 def read_key(packages: Packages) -> str:

@@ -8,6 +8,15 @@ PROXY_FILE = f"{STATE}/proxy.env"
 STAGED = f"{STATE}/staged"
 IMAGE_DESCRIPTION = "/usr/share/machinist/image.json"
 
+# Whole or not at all. The kubelet would read a half-written manifest whose name has no leading dot.
+COPY_OVER = r"""
+copy_over() { # FILE PATH
+  local new=${2%/*}/.${2##*/}.machinist-new
+  mkdir -p "${2%/*}/" && cp -aT "$1" "$new" && mv -fT "$new" "$2"
+}
+"""
+
+# Within a transaction, UNDO is the folder that has the old files and what was restarted.
 # A follow-up, such as a restart, is noted on disk before the change that calls for it. So a run that is killed between
 # the two leaves it to the next. A machine that is right needs only builtins here, which matters under emulation.
 BASICS = rf"""
@@ -17,7 +26,19 @@ shopt -s nullglob
 fail() {{ echo "$*" >&2; exit 1; }}
 warn() {{ echo "{WARNING}$*"; }}
 has() {{ command -v "$1" > /dev/null; }}
-make_due() {{ : > "$STATE/due/$1"; }}
+{COPY_OVER}
+keep() {{ # PATH
+  if [ -z "${{UNDO:-}}" ] || grep -qxF -- "$1" "$UNDO/paths"; then return 0; fi
+  if [ -e "$1" ] || [ -L "$1" ]; then copy_over "$1" "$UNDO/files$1"; fi
+  echo "$1" >> "$UNDO/paths"
+  sync -f "$UNDO/paths"
+}}
+make_due() {{
+  : > "$STATE/due/$1"
+  [ -n "${{UNDO:-}}" ] || return 0
+  echo "$1" >> "$UNDO/due"
+  if [[ $1 == unit:* ]] && systemctl -q is-active -- "${{1#unit:}}"; then echo "${{1#unit:}}" >> "$UNDO/active"; fi
+}}
 is_due() {{ [ -e "$STATE/due/$1" ]; }}
 settle() {{ rm -f "$STATE/due/$1"; }}
 # What a reset has to take back is noted before the change, on a given host alone. The first note of a key stands.
@@ -27,15 +48,16 @@ note_change() {{ ! is_given || has_note "$1" || echo "$1 $2" >> "$STATE/changes"
 notes() {{ [ ! -f "$STATE/changes" ] || sed -n "s/^$1://p" "$STATE/changes"; }} # The rest of those with this prefix.
 read_file() {{ content=; [ ! -f "$1" ] || IFS= read -r -d '' content < "$1" || true; }}
 set_file() {{ # PATH CONTENT MODE [FOLLOW_UP]; no content removes the file
-  local content
+  local content new=${{1%/*}}/.${{1##*/}}.machinist-new
   read_file "$1"
   [ "$content" != "$2" ] || return 0
   [ -z "${{4:-}}" ] || make_due "$4"
+  keep "$1"
   if [ -z "$2" ]; then rm -f "$1"; return; fi
   mkdir -p "${{1%/*}}"
-  (umask 077; printf %s "$2" > "$1.machinist-new")
-  chmod "$3" "$1.machinist-new"
-  mv -f "$1.machinist-new" "$1"
+  (umask 077; printf %s "$2" > "$new")
+  chmod "$3" "$new"
+  mv -f "$new" "$1"
 }}
 """
 
@@ -44,7 +66,9 @@ family=
 if has apt-get; then family=debian; elif has dnf; then family=redhat; fi
 with_proxy() ( if [ -f $PROXY_FILE ]; then set -a; . $PROXY_FILE; fi; "$@" )
 # These keep the packages' own scripts, and needrestart, from restarting services.
-unattended() { with_proxy env SYSTEMD_OFFLINE=1 NEEDRESTART_SUSPEND=1 DEBIAN_FRONTEND=noninteractive "$@" < /dev/null; }
+unattended() {
+  with_proxy env SYSTEMD_OFFLINE="${offline:-1}" NEEDRESTART_SUSPEND=1 DEBIAN_FRONTEND=noninteractive "$@" < /dev/null
+}
 require_family() { [ -n "$family" ] || fail "This machine lacks $*, and has neither apt-get nor dnf."; }
 # apt waits for only one of its locks, and a fresh host's unattended upgrade holds each in turn. Sets `output`.
 patiently() {

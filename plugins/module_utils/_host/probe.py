@@ -10,6 +10,7 @@ from typing import Any
 
 from .._errors import Refused
 from .._model.digest import authority_of
+from .._model.encryption import KEY_FILE
 from .._model.phases import Condition, Reason
 from .._model.stored import Damaged, load_json, require_known_format
 from .script import STATE, STATE_FORMAT, Script
@@ -28,6 +29,7 @@ if [ -e "$STATE/intent" ]; then echo "intent $(<"$STATE/intent")"; fi
 if [ -e "$STATE/joined" ]; then echo joined; fi
 if [ -s "$STATE/machine.json" ]; then echo "claim $(tr -d '\n' < "$STATE/machine.json")"; fi
 if grep -qs @ "$STATE/proxy.env"; then echo proxy_login; fi
+if [ -e "$KEY_FILE" ]; then echo encrypts; fi
 echo "boot $(</proc/sys/kernel/random/boot_id)"
 if [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then echo kubernetes_files; fi
 if [ -e "$SENTINEL" ]; then echo sentinel; fi
@@ -48,7 +50,7 @@ if [ -n "$ADMIN" ] && [ -r /etc/kubernetes/admin.conf ]; then echo "admin $(base
 class Probe:
     """intent: init or join, once kubeadm has been started. joined: it ended well. busy: a phase is running.
 
-    claim: a given host's record.
+    claim: a given host's record. encrypts: it has our file of keys for the API server.
     cloud_init: absent, running, done or error. addresses: each one's interface. ca and admin are in base64.
     """
 
@@ -58,6 +60,7 @@ class Probe:
     joined: bool = False
     claim: str = ""
     proxy_login: bool = False
+    encrypts: bool = False
     boot_id: str = ""
     kubernetes_files: bool = False
     sentinel: bool = False
@@ -84,7 +87,7 @@ class Probe:
 
 def probe(shell: Shell, *, admin: bool = False) -> Probe:
     """With `admin`, a control plane also gives its kubeconfig."""
-    variables = {"STATE": STATE, "SENTINEL": SENTINEL, "ADMIN": "yes" if admin else ""}
+    variables = {"STATE": STATE, "SENTINEL": SENTINEL, "KEY_FILE": KEY_FILE, "ADMIN": "yes" if admin else ""}
     lines: defaultdict[str, list[str]] = defaultdict(list)
     for line in output_of(shell, Script("probe", _PROBE, variables, writes=False)).splitlines():
         key, _, value = line.partition(" ")
@@ -109,6 +112,7 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
         joined="joined" in lines,
         claim=first("claim"),
         proxy_login="proxy_login" in lines,
+        encrypts="encrypts" in lines,
         boot_id=first("boot"),
         kubernetes_files="kubernetes_files" in lines,
         sentinel="sentinel" in lines,

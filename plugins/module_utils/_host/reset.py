@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from .endpoint import UNDO_ENDPOINT
+from .extras import UNDO_EXTRAS
 from .packages import UNDO_PACKAGES
 from .preparation import BASICS, PACKAGE_MANAGER, SERVICES
 from .runtime import UNDO_RUNTIME
@@ -36,7 +39,7 @@ note_found() {{
 # The record goes last, so a reset that is cut off is repeated. A host on which no phase ran is left as it is.
 _RESET = r"""
 if [ -e "$STATE/format" ]; then
-  rm -f "$STATE/joined" "$STATE/phases/"*
+  rm -f "$STATE/joined" "$STATE/phases/"* /etc/systemd/system/kubelet.service.d/05-machinist-undo.conf
   if [ -e "$STATE/intent" ]; then
     rm -rf /run/cluster-api /etc/kubernetes/patches
     undo_kubeadm
@@ -44,6 +47,7 @@ if [ -e "$STATE/format" ]; then
   fi
   undo_endpoint
   undo_runtime
+  undo_extras
   undo_packages
   undo_host
   undo_trust
@@ -66,8 +70,8 @@ grep -qsF -- "$CLAIM" "$STATE/machine.json" || exit 0
 """
 
 
-def reset_script(uid: str) -> Script:
-    """It does nothing on a host that has been claimed anew while it waited for the lock."""
-    phases = UNDO_ENDPOINT + UNDO_RUNTIME + UNDO_PACKAGES + UNDO_HOST + UNDO_TRUST
+def reset_script(uid: str, in_use: Collection[str] = ()) -> Script:
+    """It does nothing on a host that has been claimed anew while it waited for the lock. The keys `in_use` stay."""
+    phases = UNDO_ENDPOINT + UNDO_RUNTIME + UNDO_EXTRAS + UNDO_PACKAGES + UNDO_HOST + UNDO_TRUST
     functions = BASICS + PACKAGE_MANAGER + SERVICES + UNDO_KUBEADM + UNDO_NETWORK + phases + _FOLDERS
-    return Script("reset", _OWN_CLAIM + functions + _RESET, {"STATE": STATE, "CLAIM": uid})
+    return Script("reset", _OWN_CLAIM + functions + _RESET, {"STATE": STATE, "CLAIM": uid, "IN_USE": " ".join(in_use)})

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
 from .._errors import InvalidInput
@@ -63,9 +66,33 @@ END {
 }
 """
 
+# Prints config.toml with the lines "TABLE<tab>KEY<tab>VALUE" of EDITS in it. What they replace becomes a comment.
+_DECLARER = r"""
+function plain(text) { gsub(/["' \t\r]/, "", text); return text }
+function add(table,    i) {
+  for (i = 1; i <= count; i++)
+    if (tables[i] == table && !done[i]++) print keys[i] " = " values[i] " # machinist.k8s: declared"
+}
+BEGIN {
+  count = split(ENVIRON["EDITS"], edits, "\n")
+  for (i = 1; i <= count; i++) {
+    split(edits[i], part, "\t")
+    headers[i] = "[" part[1] "]"; tables[i] = plain(headers[i]); keys[i] = part[2]; values[i] = part[3]
+    declared[tables[i], plain(keys[i])]
+  }
+  add(table = "[]")
+}
+{ bare = $0; gsub(/"([^"\\]|\\.)*"|'[^']*'/, "", bare); sub(/#.*/, "", bare) }
+!depth && plain(bare) ~ /^\[.*\]$/ { table = $0; sub(/#.*/, "", table); table = plain(table); print; add(table); next }
+!depth { key = $0; sub(/=.*/, "", key); hidden = (table, plain(key)) in declared }
+{ depth += gsub(/\[/, "", bare) - gsub(/\]/, "", bare); print (hidden ? "# machinist.k8s: was " : "") $0 }
+END { for (j = 1; j <= count; j++) if (!done[j]) { print headers[j] " # machinist.k8s: declared"; add(tables[j]) } }
+"""
+
 _SHARED = rf"""
 MARK='{MARK}'
 config=/etc/containerd/config.toml line=$'\n[ \t]*' quote=$'["\']' unquoted=$'[^"\'\n]'
+UNDECLARE='/ # machinist.k8s: declared$/d; s/^# machinist.k8s: was //'
 find_hosts_folder() {{ # TEXT
   hosts=/etc/containerd/certs.d
   if [[ $1 =~ ${{line}}config_path\ *=\ *$quote(/$unquoted*) ]]; then hosts=${{BASH_REMATCH[1]%%:*}}; fi
@@ -76,6 +103,8 @@ drop_other_hosts_files() {{ # Those of ours whose registry is not among REGISTRI
     folder=${{file%/*}}
     read_file "$file"
     if [[ $content == "$MARK"* && " $REGISTRIES " != *" ${{folder##*/}} "* ]]; then
+      keep "$file"
+      keep "$file.before-machinist"
       if [ -f "$file.before-machinist" ]; then mv -f "$file.before-machinist" "$file"; else rm -f "$file"; fi
       rmdir --ignore-fail-on-non-empty "$folder"
     fi
@@ -101,6 +130,10 @@ undo_runtime() {
     make_due containerd
     sed -i --follow-symlinks '/^# machinist.k8s: logins$/,/^# machinist.k8s: end$/d' $config
   fi
+  if grep -qs ' # machinist.k8s: declared$' $config; then
+    make_due containerd
+    sed -i --follow-symlinks "$UNDECLARE" $config
+  fi
   if ! has dockerd; then
     undo_enable containerd.service
     if has_note started:containerd; then systemctl stop containerd.service; fi
@@ -116,6 +149,8 @@ if [ -n "$NEEDS_VERSION_2" ] && [[ $(containerd --version) =~ \ v?1\.[0-9]+\.[0-
 fi
 read_file $config
 before=$content text=$content
+[[ $text != *"# machinist.k8s: declared"* ]] || text=$(printf %s "$text" | sed "$UNDECLARE")$'\n'
+with_declared() { if [ -n "$DECLARED" ]; then EDITS=$DECLARED awk "$DECLARER_PROGRAM"; else cat; fi; }
 
 if [[ $'\n'$text =~ ${line}version\ *=\ *([0-9]+) ]]; then
   format=${BASH_REMATCH[1]}
@@ -129,6 +164,9 @@ else
   for name in aufs btrfs devmapper zfs; do text=${text//\"$name\"/\"io.containerd.snapshotter.v1.$name\"}; done
 fi
 [ "$format" != 1 ] || fail "$config has the format of version 1. Convert it to version 2 or later, or remove it."
+if [[ -n $FORMAT && $((format > 2)) != $((FORMAT > 2)) ]]; then
+  fail "containerd: its plugins have the names of format $FORMAT, which $config of format $format would pass over."
+fi
 if [ "$format" = 2 ]; then
   runtime='plugins."io.containerd.grpc.v1.cri"'
   images=$runtime pause_key="$runtime sandbox_image" cni_mode=set
@@ -159,7 +197,7 @@ edits="set $pause_key \"$pause\"
 $cni_mode $runtime.cni bin_dir \"/opt/cni/bin\"
 default $runtime.containerd.runtimes.runc runtime_type \"io.containerd.runc.v2\"
 set $runtime.containerd.runtimes.runc.options SystemdCgroup true"
-find_hosts_folder "$text"
+find_hosts_folder "$(with_declared <<< "$text")"
 if [ -n "$REGISTRIES" ]; then
   old_style='\[plugins[^]]*\.registry\.(mirrors\.|configs\.[^]]*\.tls)'
   if [[ $text =~ $line$old_style ]]; then
@@ -171,7 +209,7 @@ if [ -n "$REGISTRIES" ]; then
   [ "$format" != 2 ] || hosts_mode=default
   edits+=$'\n'"$hosts_mode $images.registry config_path \"$hosts\""
 fi
-text=$(printf %s "$text" | EDITS=$edits awk "$EDITOR_PROGRAM")$'\n'
+text=$(printf %s "$text" | EDITS=$edits awk "$EDITOR_PROGRAM" | with_declared)$'\n'
 if [ -n "$LOGINS" ]; then
   text+=$'# machinist.k8s: logins\n'${LOGINS//$'\n[registry.'/$'\n['$images.registry.}$'# machinist.k8s: end\n'
 fi
@@ -181,7 +219,7 @@ if [ "${text%$'\n'}" != "${before%$'\n'}" ]; then
   if ! dump=$(containerd --config $STATE/containerd.toml config dump); then
     rm -f $STATE/containerd.toml
     fail "containerd rejects $config with our settings, so it is unchanged." \
-      "Write its CRI settings as [tables], or add runtime to skip_phases."
+      "${DECLARED:+Check the key containerd. }Write its CRI settings as [tables], or add runtime to skip_phases."
   fi
   rm -f $STATE/containerd.toml
   [[ -z $LOGINS || $dump =~ registry\.configs\.[^]]*\.auth\] ]] ||
@@ -208,7 +246,10 @@ number=0
 for registry in $REGISTRIES; do
   file=$hosts/$registry/hosts.toml variable=HOSTS_$((number++))
   read_file "$file"
-  if [[ -n $content && $content != "$MARK"* ]]; then cp -p "$file" "$file.before-machinist"; fi
+  if [[ -n $content && $content != "$MARK"* ]]; then
+    keep "$file.before-machinist"
+    cp -p "$file" "$file.before-machinist"
+  fi
   set_file "$file" "${!variable}" 644
 done
 
@@ -245,8 +286,10 @@ def pause_image_script(kubernetes: Version) -> Script:
     return Script("pause_image", BASICS + _SHARED + _NEW_PAUSE, {"KUBERNETES": str(kubernetes)})
 
 
-def runtime_script(cluster: ClusterSpec, credentials: Credentials, kubernetes: Version) -> Script:
-    """Edits config.toml in place, so the user's other settings stay."""
+def runtime_script(
+    cluster: ClusterSpec, credentials: Credentials, kubernetes: Version, declared: Mapping[str, Any] | None = None
+) -> Script:
+    """Edits config.toml in place, so the user's other settings stay. `declared` is a pool's `containerd`."""
     hosts = {
         name: _hosts_file(name, registry)
         for name, registry in sorted(cluster.registries.items())
@@ -258,11 +301,46 @@ def runtime_script(cluster: ClusterSpec, credentials: Credentials, kubernetes: V
         "BUNDLED_PAUSE_IMAGES": " ".join(PAUSE_IMAGES),
         "NEEDS_VERSION_2": NEWER_CONTAINERD * (kubernetes >= FIRST_WITHOUT_VERSION_1),
         "EDITOR_PROGRAM": _EDITOR,
+        "DECLARER_PROGRAM": _DECLARER * bool(declared),
+        "DECLARED": "\n".join(_declared(declared or {})),
+        "FORMAT": _format_of(declared or {}),
         "LOGINS": _logins(cluster, credentials),
         "REGISTRIES": " ".join(hosts),
         **{f"HOSTS_{number}": text for number, text in enumerate(hosts.values())},
     }
     return Script("runtime", BASICS + SERVICES + IMPORT_IMAGES + _SHARED + _RUNTIME, variables)
+
+
+def _declared(table: Mapping[str, Any], *names: str) -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _declared(value, *names, _key(key))
+        else:
+            yield "\t".join((".".join(names), _key(key), _value(value)))
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _string(name)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    return _string(value) if isinstance(value, str) else json.dumps(value)
+
+
+def _format_of(declared: Mapping[str, Any]) -> str:
+    """Which one its names are of; empty if both know them."""
+    plugins = declared.get("plugins")
+    names = plugins if isinstance(plugins, Mapping) else {}
+    if any(name.startswith("io.containerd.cri.v1.") for name in names):
+        return "3"
+    cri = names.get("io.containerd.grpc.v1.cri")
+    return "2" * (
+        isinstance(cri, Mapping) and not cri.keys().isdisjoint(("containerd", "cni", "registry", "sandbox_image"))
+    )
 
 
 def _hosts_file(name: str, registry: Registry) -> str:

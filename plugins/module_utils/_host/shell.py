@@ -77,6 +77,7 @@ class Dialer(Protocol):
 
 class ScriptFailed(MachinistError):
     def __init__(self, name: str, result: Result) -> None:
+        self.status = result.status
         self.log = "\n".join((result.output + result.errors).strip().splitlines()[-LOG_TAIL_LINES:])
         super().__init__(f"{name} ended with status {result.status}:\n{self.log}")
 

@@ -137,7 +137,7 @@ undo_host() {
 def host_script(cluster: ClusterSpec, pool: PoolSpec, pod_range: IPv4Network | None) -> Script:
     tunnel = [f"{TUNNEL_PORT}/udp"] if cluster.network.cni == "builtin" else []
     variables = {
-        "SWAP_OFF": "" if cluster.kubeadm.kubelet_configuration.get("failSwapOn") is False else "yes",
+        "SWAP_OFF": "" if cluster.kubelet_setting(pool, "failSwapOn") is False else "yes",
         "MODULES": "".join(f"{module}\n" for module in MODULES),
         "SYSCTLS": "".join(f"{name} = 1\n" for name in SYSCTLS),
         "SELINUX": pool.selinux,

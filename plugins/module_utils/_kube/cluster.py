@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from .._errors import Refused, Unreachable
-from .._model.machine import PREFIX
+from .._model.encryption import FLAGS, KEY_FILE
 from .._model.stored import require_known_format
 from .._model.values import Version
 from .._model.world import ClusterFacts
@@ -23,7 +23,6 @@ KUBEADM_CONFIG = f"{CONFIG_MAPS}/kubeadm-config"
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 NETWORK_ROLE = "machinist:builtin-network"
-KUBE_PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy"
 
 
 def read_facts(client: KubeClient, *, own: bool) -> ClusterFacts:
@@ -43,6 +42,7 @@ def read_facts(client: KubeClient, *, own: bool) -> ClusterFacts:
         service_cidr=_text(configuration, "networking", "serviceSubnet"),
         dns_domain=_text(configuration, "networking", "dnsDomain"),
         builtin_network=builtin,
+        encrypts=any(flag.get("value") == KEY_FILE for flag in _server_flags(configuration)),
         record=record,
     )
 
@@ -59,6 +59,28 @@ def announce_version(client: KubeClient, version: Version) -> None:
     client.patch(KUBEADM_CONFIG, {"data": {"ClusterConfiguration": text}})
 
 
+def announce_encryption(client: KubeClient) -> None:
+    """Make control planes that join or are upgraded from now on read our file of keys."""
+    configuration = _document(client, KUBEADM_CONFIG, "ClusterConfiguration")
+    others = [flag for flag in _server_flags(configuration) if flag.get("name") not in FLAGS]
+    flags = [*({"name": name, "value": value} for name, value in FLAGS.items()), *others]
+    server = {**(configuration.get("apiServer") or {}), "extraArgs": flags}
+    text = yaml.safe_dump({**configuration, "apiServer": server})
+    client.patch(KUBEADM_CONFIG, {"data": {"ClusterConfiguration": text}})
+
+
+def _server_flags(configuration: Json) -> list[Json]:
+    server = configuration.get("apiServer")
+    flags = server.get("extraArgs") if isinstance(server, dict) else None
+    return [flag for flag in flags if isinstance(flag, dict)] if isinstance(flags, list) else []
+
+
+def read_kubelet_configuration(client: KubeClient) -> Json:
+    if not (document := _document(client, f"{CONFIG_MAPS}/kubelet-config", "kubelet")):
+        raise Refused("The cluster has no ConfigMap kube-system/kubelet-config, which a kubelet's settings start from.")
+    return document
+
+
 def allow_builtin_network(client: KubeClient) -> None:
     """Each node follows the list of Nodes, as the agent of any pod network does."""
     common = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": NETWORK_ROLE}}
@@ -70,12 +92,6 @@ def allow_builtin_network(client: KubeClient) -> None:
         "subjects": [{**group, "kind": "Group", "name": "system:nodes"}],
     }
     client.apply(f"{RBAC}/clusterrolebindings/{NETWORK_ROLE}", {**common, "kind": "ClusterRoleBinding", **binding})
-
-
-def refresh_kube_proxy(client: KubeClient, state: str) -> None:
-    """Its pods restart when `state` changes. They read their settings, and copy /etc/hosts, only at the start."""
-    if client.get(KUBE_PROXY):
-        client.patch(KUBE_PROXY, {"spec": {"template": {"metadata": {"annotations": {PREFIX + "settings": state}}}}})
 
 
 def apply_manifests(client: KubeClient, manifests: Sequence[Mapping[str, Any]]) -> None:

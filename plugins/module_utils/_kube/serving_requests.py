@@ -27,7 +27,6 @@ def parse_request(item: Json) -> ServingRequest:
     subject, names = ((), ()) if answers else _contents(spec["request"])
     return ServingRequest(
         name=item["metadata"]["name"],
-        node=spec["username"].removeprefix(_NODE_USER),
         pending=not answers,
         groups=spec.get("groups") or (),
         usages=spec.get("usages") or (),

@@ -76,13 +76,12 @@ def authority_warning(read: Mapping[str, CertificateEnds]) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class ServingRequest:
-    """A kubelet's request for the certificate that it serves with. `node` is who the API server says has sent it.
+    """A kubelet's request for the certificate that it serves with.
 
     subject: empty if the request cannot be read. names: its alternative names, each with its kind, as in IP:10.0.0.1.
     """
 
     name: str
-    node: str
     pending: bool
     groups: Sequence[str] = ()
     usages: Sequence[str] = ()

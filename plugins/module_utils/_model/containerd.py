@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from .node import Node
+from .phases import Phase
+from .spec import Bootstrap, PoolSpec
 from .values import Version
 
 FIRST_WITHOUT_VERSION_1 = Version(1, 38, 0)
@@ -15,6 +18,18 @@ _LISTED = {
     35: ((1, 7, 28), (2, 1, 5)),
     36: ((2, 2, 0),),
 }
+
+
+def needs_newer_containerd(node: Node, kubernetes: Version) -> bool:
+    return (
+        bool(node.version and node.containerd and node.containerd.major == 1) and kubernetes >= FIRST_WITHOUT_VERSION_1
+    )
+
+
+def can_upgrade_containerd(pool: PoolSpec) -> bool:
+    """Only Docker's repository is sure to have containerd 2, and a node is not drained on a hope."""
+    is_ours = pool.bootstrap is Bootstrap.SSH and not {Phase.PACKAGES, Phase.RUNTIME} & {*pool.skip_phases}
+    return is_ours and pool.packages.containerd == "docker"
 
 
 def is_unlisted(containerd: Version, kubernetes: Version) -> bool:

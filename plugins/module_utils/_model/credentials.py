@@ -18,12 +18,15 @@ _SPACE = "A colon needs a space after it."
 
 
 class _Secret(Kind):
+    def __init__(self, *, whole: bool = False) -> None:
+        self._whole = whole
+
     def parse(self, value: Any, path: str) -> str:
         if not isinstance(value, str):
             raise InvalidInput(path, "must be text.", hint="Put it in quotes: YAML changes what looks like a number.")
         # A file or a vault ends in a newline, which only a private key has a use for.
         text = Text().parse(value, path)
-        return text if "PRIVATE KEY" in text else text.rstrip("\r\n")
+        return text if self._whole or "PRIVATE KEY" in text else text.rstrip("\r\n")
 
     def schema(self) -> dict[str, Any]:
         return {"type": "string"}
@@ -83,10 +86,12 @@ class Credentials(HostCredentials):
     metal_hmac_key: str = setting(_Secret(), "An HMAC key of metal-api.", "")
     metal_token: str = setting(_Secret(), "A bearer token of metal-api.", "")
     registry_passwords: Mapping[str, str] = setting(_QuietMap(_Secret()), "Passwords by registry host.", {})
+    secrets: Mapping[str, str] = setting(_QuietMap(_Secret(whole=True)), "The contents of files, by name.", {})
     proxy_login: str = setting(_Secret(), "user:password for the HTTP proxy.", "")
     backend: Mapping[str, Any] = setting(_QuietDocument(), "For a backend from another collection.", {})
 
-    def secrets(self) -> Iterator[str]:
+    def hidden(self) -> Iterator[str]:
+        yield from (text.strip() for text in self.secrets.values())
         yield from (self.metal_hmac_key, self.metal_token, self.proxy_login, *self.registry_passwords.values())
         proxy_password = self.proxy_login.partition(":")[2]
         yield from (proxy_password, quote(proxy_password, safe=""))

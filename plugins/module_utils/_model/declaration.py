@@ -14,10 +14,11 @@ from .spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
 from .values import without_files
 from .world import ClusterFacts, World
 
-# These can change on a running node.
-IN_PLACE = (Phase.TRUST, Phase.RUNTIME, Phase.ENDPOINT, Phase.NETWORK)
 # Raising it gives running nodes this release's service of the built-in network.
 NETWORK_REVISION = 2
+# Keys of the cluster's record: those of kubeadm's add-ons, with their names, and that of an unfinished upload.
+ADD_ONS = {"kube_proxy_configuration": "kube-proxy", "dns": "coredns"}
+UPLOADING = "uploading"
 
 
 def network_inputs(*, tunnel: bool) -> object:
@@ -36,7 +37,7 @@ class Declaration:
 
     def phases(self, pool: PoolSpec, facts: ClusterFacts) -> list[Phase]:
         """Those that apply to the pool in this cluster, skipped ones included."""
-        left_out = set()
+        left_out = set() if pool.has_extras else {Phase.EXTRAS}
         if pool.bootstrap is Bootstrap.SCRIPTS:
             left_out |= {Phase.HOST, Phase.PACKAGES, Phase.RUNTIME}
         if not facts.stable_name:
@@ -54,9 +55,11 @@ class Declaration:
         if key not in self._digests:
             cluster = self.cluster
             shared = cluster.kubeadm
+            runtime = (cluster.registries, cluster.proxy, cluster.trusted_cas, self.secrets)
             inputs = {
                 Phase.TRUST: (cluster.proxy, cluster.trusted_cas, self.secrets if cluster.proxy else ""),
-                Phase.RUNTIME: (cluster.registries, cluster.proxy, cluster.trusted_cas, self.secrets),
+                Phase.EXTRAS: pool.extras,
+                Phase.RUNTIME: (*runtime, *filter(None, [pool.containerd])),
                 Phase.NETWORK: network_inputs(tunnel=cluster.network.tunnel),
                 Phase.KUBEADM: (
                     pool.kubeadm,
@@ -74,10 +77,12 @@ class Declaration:
         if pool.bootstrap is Bootstrap.CLOUD_INIT:
             joins_by_itself = [self.digest_of(phase, pool) for phase in (Phase.TRUST, Phase.RUNTIME, Phase.KUBEADM)]
             joins_by_itself += ["tunnel"] * self.cluster.network.tunnel
+            joins_by_itself += [self.digest_of(Phase.EXTRAS, pool)] * pool.has_extras
+        keys = [] if pool.logs_in else list(filter(None, [pool.ssh.authorized_keys]))
         return {
             **({"disks": pool.disks} if pool.disks else {}),
             "image": (pool.image, pool.image_checksum.lower()),
-            "cloud_init": (pool.cloud_init, pool.user_data, joins_by_itself),
+            "cloud_init": (pool.cloud_init, pool.user_data, joins_by_itself, *keys),
         }
 
     def target_of(self, pool: PoolSpec) -> str:
@@ -93,6 +98,7 @@ class Declaration:
                 pool.hooks,
                 pool.selinux,
                 pool.skip_phases,
+                pool.ssh.authorized_keys,
                 without_files(pool.packages),
             )
             item = self.setup_items.get(pool.name)
@@ -101,7 +107,7 @@ class Declaration:
         return self._digests[pool.name]
 
     def stale_phases(self, node: Node, pool: PoolSpec, world: World) -> list[Phase]:
-        """What must be applied again on a complete node."""
+        """What of its way to the API and to other pods must be applied again on a complete node."""
         if node.record is None or pool.bootstrap is Bootstrap.CLOUD_INIT:
             return []
         stale = []
@@ -110,7 +116,7 @@ class Declaration:
                 done = pool.is_control_plane or list(node.record.endpoints) == list(world.api_addresses)
                 done = done or not world.api_addresses
             else:
-                done = phase not in IN_PLACE or node.record.condition(phase).is_done(self.digest_of(phase, pool))
+                done = phase is not Phase.NETWORK or node.record.condition(phase).is_done(self.digest_of(phase, pool))
             if not done and phase not in pool.skip_phases:
                 stale.append(phase)
         return stale
@@ -126,16 +132,37 @@ class Declaration:
         offline = any(pool.makes_nodes and pool.name in world.offline for pool in cluster.pools) and not mirrored
         return "refuse" if offline and record.get("policies") != "enforce" else "enforce"
 
+    def stale_uploads(self, facts: ClusterFacts) -> set[str]:
+        """The keys of the cluster's record whose settings kubeadm must upload again."""
+        record, wanted = facts.record, self.cluster_record()
+        if UPLOADING in record:
+            return {
+                "configuration",
+                *(key for key in ADD_ONS if key in record[UPLOADING] or record.get(key) != wanted[key]),
+            }
+        stale = {"configuration"} if record.get("configuration") != wanted["configuration"] else set()
+        # A record of the first release has only the digest of all.
+        stale |= {key for key in ADD_ONS if record.get(key, None if stale else wanted[key]) != wanted[key]}
+        return stale | {
+            key for key in ("api_endpoint", "kube_vip") if facts.stable_name and record.get(key, "") != wanted[key]
+        }
+
     def cluster_record(self) -> dict[str, str]:
         """What our ConfigMap should hold, apart from the version."""
         cluster, kubeadm = self.cluster, self.cluster.kubeadm
         shared = (kubeadm.cluster_configuration, kubeadm.kubelet_configuration, kubeadm.kube_proxy_configuration)
+        repository = kubeadm.cluster_configuration.get("imageRepository")
+        patches = (patch for pool in cluster.control_plane_pools for patch in pool.kubeadm.patches.items())
+        dns_patches = {name: patch for name, patch in patches if name.startswith("coredns")}
         return {
             "name": cluster.name,
             "cni": cluster.network.cni,
             "kube_proxy": str(cluster.network.kube_proxy).lower(),
+            "api_endpoint": cluster.api_endpoint,
             "kube_vip": cluster.kube_vip.address if cluster.kube_vip else "",
             "configuration": digest((*shared, *filter(None, [cluster.certificates.validity]))),
+            "kube_proxy_configuration": digest((kubeadm.kube_proxy_configuration, repository)),
+            "dns": digest((kubeadm.cluster_configuration.get("dns"), repository, dns_patches)),
             "init_configuration": digest(kubeadm.init_configuration),
             "manifests": digest(self.manifests),
         }

@@ -25,12 +25,13 @@ class Work(StrEnum):
     REPAIR = "repair"
     REBOOT = "reboot"
     RENEW = "renew"
+    SETTINGS = "settings"
     OFF = "off"
     ARRIVE = "arrive"
 
 
 # After other work a machine may be back with a blank disk, and is then joined again.
-KEEPS_DISK = (Work.UPDATE, Work.REBOOT, Work.RENEW)
+KEEPS_DISK = (Work.UPDATE, Work.REBOOT, Work.RENEW, Work.SETTINGS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,7 @@ from .fields import (
 from .merge import merge
 from .rules import check_cluster
 from .sections import Hook, NodeKubeadm, Packages, Proxy, Rollout, Scripts, Ssh
-from .spec import Bootstrap, ClusterSpec, Host, Inherited, PoolSpec
+from .spec import Bootstrap, ClusterSpec, Host, Inherited, PoolSpec, Role
 from .unused import check_unused
 from .yaml_text import AsAnsible, read_document
 
@@ -152,6 +152,8 @@ class Parser:
             earlier, own = above.get(name, {}), {} if is_empty(raw[name]) else part.given(raw[name], where)
             if name == "scripts" and "variables" in own:
                 own["variables"] = {**earlier.get("variables", {}), **own["variables"]}
+            for key in own.keys() & earlier.keys() & {"authorized_keys", "extra"} if name in _LAYERED else ():
+                own[key] = (*earlier[key], *own[key])
             return {**earlier, **own}
 
         names = sorted(layered & raw.keys())
@@ -167,7 +169,7 @@ class Parser:
         values, layers = self._level(section, raw, path, above)
         inherited = {name: getattr(cluster, name) for name in Section(Inherited).settings}
         hooks = _with_scripts({**cluster.hooks, **values.get("hooks", {})})
-        values = {**inherited, **values, "hooks": hooks, "path": path}
+        values = {**inherited, **values, **_added(cluster, values), "hooks": hooks, "path": path}
         values |= {
             name: part.build(layers[name], f"{path}.{name}") for name, part in _LAYERED.items() if layers.get(name)
         }
@@ -214,7 +216,10 @@ class Parser:
         raw = {"name": raw} if isinstance(raw, str) else raw
         values, layers = self._level(_HOST, raw, path, above)
         self._refuse_other_backends(raw, path, backend)
-        values |= {"ssh": Ssh(**layers.get("ssh", {})), "settings": self._settings(backend, layers)}
+        ssh = dict(layers.get("ssh", {}))
+        if ssh.pop("authorized_keys", None) != above.get("ssh", {}).get("authorized_keys"):
+            raise InvalidInput(f"{path}.ssh.authorized_keys", "is for a pool or the cluster.", hint="Move it there.")
+        values |= {"ssh": Ssh(**ssh), "settings": self._settings(backend, layers)}
         return _HOST.build({"address": values.get("name"), **values}, path)
 
     def _refuse_other_backends(self, raw: Mapping[str, Any], path: str, backend: str) -> None:
@@ -241,12 +246,25 @@ def _written(raw: Mapping[str, Any]) -> list[str]:
 
 
 def _with_scripts(hooks: Mapping[Any, Hook]) -> dict[Any, Hook]:
-    return {phase: hook for phase, hook in hooks.items() if hook != Hook()}
+    return {phase: hook for phase, hook in hooks.items() if hook.before or hook.after}
+
+
+def _added(cluster: ClusterSpec, own: Mapping[str, Any]) -> dict[str, Any]:
+    """What a pool adds to the cluster's, and does not replace."""
+    role = own.get("role", Role.WORKER)
+    files = {file.path: file for file in (*cluster.files, *own.get("files", ())) if file.role in ("", role)}
+    return {
+        "files": tuple(replace(files[path], role="") for path in sorted(files)),
+        "containerd": merge(cluster.containerd, own.get("containerd", {}), joins_lists=False),
+        "sysctl": {**cluster.sysctl, **own.get("sysctl", {})},
+        "kernel_modules": tuple(sorted({*cluster.kernel_modules, *own.get("kernel_modules", ())})),
+    }
 
 
 def _node_kubeadm(cluster: NodeKubeadm, pool: NodeKubeadm) -> NodeKubeadm:
     return NodeKubeadm(
         join_configuration=merge(cluster.join_configuration, pool.join_configuration),
+        kubelet_configuration=pool.kubelet_configuration,
         kubelet_args={**cluster.kubelet_args, **pool.kubelet_args},
         patches={**cluster.patches, **pool.patches},
         ignore_preflight_errors=tuple(sorted({*cluster.ignore_preflight_errors, *pool.ignore_preflight_errors})),

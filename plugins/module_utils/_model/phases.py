@@ -13,6 +13,7 @@ class Phase(StrEnum):
     TRUST = "trust"
     HOST = "host"
     PACKAGES = "packages"
+    EXTRAS = "extras"
     RUNTIME = "runtime"
     ENDPOINT = "endpoint"
     KUBEADM = "kubeadm"
@@ -20,8 +21,8 @@ class Phase(StrEnum):
     READY = "ready"
 
 
-SKIPPABLE = tuple(phase for phase in Phase if phase is not Phase.KUBEADM)
-HOOKABLE = tuple(phase for phase in Phase if phase is not Phase.READY)
+SKIPPABLE = tuple(phase for phase in Phase if phase not in (Phase.EXTRAS, Phase.KUBEADM))
+HOOKABLE = tuple(phase for phase in Phase if phase not in (Phase.EXTRAS, Phase.READY))
 
 
 class Moment(StrEnum):

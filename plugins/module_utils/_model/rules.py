@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._errors import InvalidInput, each, refuse_all
+from .encryption import FLAG, can_encrypt
 from .kubeadm_rules import kubeadm_problems
 from .machine import PREFIX
-from .sections import Certificates, Kubeadm, Network, Packages
+from .phases import Moment
+from .sections import Certificates, Encryption, Kubeadm, Network, Packages
 from .setup_file import SCRIPT_VARIABLES
 from .spec import MAX_MACHINES, Bootstrap, ClusterSpec, PoolSpec
 from .unused import CLUSTER_DOCUMENTS
@@ -21,6 +23,7 @@ MAX_ANNOTATION_BYTES = 128 << 10
 MAX_DISKS = 12
 MIN_VALIDITY = 300
 
+_OWN_SYSCTLS = {"net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables"}
 _OWN_DISKS = ("root", "cloud-init")
 
 _OWN_KUBEADM_KEYS = {
@@ -37,6 +40,7 @@ def check_cluster(cluster: ClusterSpec) -> None:
     if total > MAX_MACHINES:
         raise InvalidInput("pools", f"their count adds up to {total} machines; the limit is {MAX_MACHINES}.")
     checks = [_check_names, _check_network, _check_proxy, _check_pools, _check_kubeadm, _check_certificates]
+    checks += [_check_encryption]
     checks += [_check_join] if cluster.join else [_check_own_cluster] if cluster.has_nodes else []
     each(lambda check: check(cluster), checks)
 
@@ -54,6 +58,15 @@ def _check_certificates(cluster: ClusterSpec) -> None:
     if cluster.renew_before >= cluster.certificate_validity:
         problem = "is not shorter than their validity, so every run would renew them."
         raise InvalidInput("certificates.renew_before", problem, hint="Lower it.")
+
+
+def _check_encryption(cluster: ClusterSpec) -> None:
+    told = cluster.encryption
+    if told.enabled is False and told.resources:
+        raise InvalidInput("encryption.resources", "has no effect with enabled: false.", hint="Remove one.")
+    if (told.enabled or told.resources) and cluster.control_plane_pools and not can_encrypt(cluster):
+        problem = f"needs control planes with bootstrap: ssh, and no {FLAG} of your own."
+        raise InvalidInput("encryption", problem, hint="Remove it.")
 
 
 def _check_pools(cluster: ClusterSpec) -> None:
@@ -136,8 +149,18 @@ def _check_pool(pool: PoolSpec, cluster: ClusterSpec) -> None:
         raise refuse(f"scripts.variables.{name}", "is set by us.", "Use another name.")
     if len({(taint.key, taint.effect) for taint in pool.taints or ()}) < len(pool.taints or ()):
         raise refuse("taints", "two have the same key and effect.")
+    for moment in (moment for moment in Moment if moment in pool.hooks and pool.hooks[moment].rerun):
+        raise InvalidInput(f"hooks.{moment}.rerun", f"has no meaning: they run at every {moment}.", hint="Remove it.")
+    if pool.user_data and pool.ssh.authorized_keys:
+        raise refuse("user_data", "replaces ours, which has ssh.authorized_keys.", "Put those keys in yours.")
     if not pool.makes_nodes:
+        if pool.takes_hosts and pool.ssh.authorized_keys:
+            raise refuse(
+                "ssh.authorized_keys", "would not reach hosts that are no nodes.", "Use the playbook ssh_keys."
+            )
         return
+    for name in _OWN_SYSCTLS & {key.replace("/", ".") for key, value in pool.sysctl.items() if value != "1"}:
+        raise refuse(f"sysctl.{name}", "must be 1 on a node.", "Remove it.")
     version = pool.kubernetes_version
     if version is None:
         raise InvalidInput("kubernetes_version", "is required.", hint='Give one as in "1.34.3", or bootstrap: none.')
@@ -173,7 +196,7 @@ def _check_join(cluster: ClusterSpec) -> None:
     for pool in cluster.control_plane_pools:
         raise InvalidInput(f"{pool.path}.role", "with join, only workers can be declared.", hint="Remove this pool.")
     theirs: dict[str, object] = {"kube_vip": cluster.kube_vip, "kubeconfig": cluster.kubeconfig}
-    theirs["certificates"] = cluster.certificates != Certificates()
+    theirs |= {"certificates": cluster.certificates != Certificates(), "encryption": cluster.encryption != Encryption()}
     for name in CLUSTER_DOCUMENTS:
         theirs[f"kubeadm.{name}"] = getattr(cluster.kubeadm, name) != getattr(Kubeadm(), name)
     for name in ("pod_cidr", "service_cidr", "dns_domain", "manifests", "policies", "kube_proxy"):

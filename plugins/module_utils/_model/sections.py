@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network
 from typing import Any
 
+from .extras import PACKAGE
 from .fields import Boolean, Choice, Document, Integer, ListOf, MapOf, Text, setting
 from .kubeadm_settings import KubeadmDocument
 from .kubeadm_shapes import CLUSTER, INIT, JOIN, KUBELET, PROXY
@@ -54,6 +55,9 @@ class Ssh:
         Choice("strict", "accept_new"),
         "Whether a given host must already be known; strict, unless config_file says otherwise.",
         "",
+    )
+    authorized_keys: tuple[str, ...] = setting(
+        ListOf(Text()), "Further public keys of that user. A pool's are added to the cluster's.", ()
     )
 
 
@@ -109,18 +113,26 @@ class Packages:
     key: str = setting(PathOrUrl(), "A file or URL with the repository's signing key; its own by default.", "")
     download_url: str = setting(URL, "Holds release/, for source: download.", "https://dl.k8s.io")
     containerd: str = setting(
-        Choice("auto", "docker"), "For a host without it: auto is the distribution's, or Docker's on Red Hat.", "auto"
+        Choice("auto", "docker"),
+        "For a host without it: auto is the distribution's, or Docker's on Red Hat. Only docker is also upgraded.",
+        "auto",
     )
     containerd_repository: str = setting(URL, "Docker's repository, or a mirror.", "https://download.docker.com")
     directory: str = setting(
         LocalPath(), "A folder on the controller with bin/ and images/; {version} stands for 1.34.3 and the like.", ""
     )
+    extra: tuple[str, ...] = setting(ListOf(PACKAGE), "Further packages. A pool's are added to the cluster's.", ())
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeKubeadm:
     join_configuration: Mapping[str, Any] = setting(
         KubeadmDocument("JoinConfiguration", JOIN), "Merged into JoinConfiguration.", {}
+    )
+    kubelet_configuration: Mapping[str, Any] = setting(
+        KubeadmDocument("KubeletConfiguration", KUBELET, "kubelet.config.k8s.io/v1beta1"),
+        "The KubeletConfiguration. A pool's is laid over the cluster's.",
+        {},
     )
     kubelet_args: Mapping[str, str] = setting(MapOf(FlagValue(), FlagName()), "Kubelet flags.", {})
     patches: Mapping[str, Any] = setting(
@@ -141,11 +153,6 @@ class Kubeadm(NodeKubeadm):
     init_configuration: Mapping[str, Any] = setting(
         KubeadmDocument("InitConfiguration", INIT), "Merged into InitConfiguration.", {}
     )
-    kubelet_configuration: Mapping[str, Any] = setting(
-        KubeadmDocument("KubeletConfiguration", KUBELET, "kubelet.config.k8s.io/v1beta1"),
-        "The KubeletConfiguration of all nodes.",
-        {},
-    )
     kube_proxy_configuration: Mapping[str, Any] = setting(
         KubeadmDocument("KubeProxyConfiguration", PROXY, "kubeproxy.config.k8s.io/v1alpha1"),
         "The KubeProxyConfiguration.",
@@ -162,6 +169,12 @@ class Certificates:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Encryption:
+    enabled: bool | None = setting(Boolean(), "On for a new cluster; one that exists stays as it is.", None)
+    resources: tuple[str, ...] = setting(ListOf(Choice("secrets", "configmaps")), "What is encrypted; secrets.", ())
+
+
+@dataclass(frozen=True, kw_only=True)
 class Disk:
     name: str = setting(
         Text(r"[a-z0-9](?:[a-z0-9-]{0,18}[a-z0-9])?", "at most 20 lower-case letters, digits and '-'"),
@@ -174,6 +187,7 @@ class Disk:
 class Hook:
     before: str = setting(ScriptText(), "A bash script to run as root before the phase.", "")
     after: str = setting(ScriptText(), "A bash script to run as root after the phase.", "")
+    rerun: bool = setting(Boolean(), "When they change, both run again on the nodes that exist.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,7 +240,7 @@ class Health:
 
 @dataclass(frozen=True, kw_only=True)
 class Rollout:
-    strategy: str = setting(Choice("in_place", "replace"), "How machines get a new version.", "in_place")
+    strategy: str = setting(Choice("in_place", "replace"), "How machines get a new version and settings.", "in_place")
     max_unavailable: Share = setting(CountOrPercent(), "Workers out of service at once; at least 1.", Share(1))
     max_surge: Share = setting(CountOrPercent(), "Extra machines during a replacement; 0 removes first.", Share(1))
 

@@ -11,6 +11,8 @@ from typing import Any
 
 from .declaration import Declaration
 from .digest import digest
+from .extras import File
+from .merge import merge
 from .phases import Phase
 from .spec import Bootstrap, PoolSpec
 from .values import format_size, without_files
@@ -18,7 +20,7 @@ from .values import format_size, without_files
 Settings = dict[str, str]
 
 NOT_SET, NOT_RECORDED, HIDDEN = "(not set)", "(not recorded)", "(hidden)"
-MAX_KEYS = 200
+MAX_KEYS = 500
 MAX_SHOWN = 200
 _SECRET_KEY = re.compile(r"passw|secret|token|credential|private|auth\b|key\b|env\b", re.IGNORECASE)
 _LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
@@ -62,12 +64,13 @@ def build_settings(declared: Declaration, pool: PoolSpec) -> Settings:
         "disks": {disk.name: format_size(disk.size) for disk in pool.disks},
         "cloud_init": {k: v if k in _HARMLESS_CLOUD_CONFIG else _Secret(v) for k, v in pool.cloud_init.items()},
         "user_data": pool.user_data and _Secret(pool.user_data),
+        "ssh.authorized_keys": {} if pool.logs_in else _keys(pool),
         pool.backend: without_files(pool.settings),
     }
     settings = _flat(parts)
     if pool.bootstrap is Bootstrap.CLOUD_INIT:
         settings |= phase_settings(declared, Phase.RUNTIME, pool) | phase_settings(declared, Phase.KUBEADM, pool)
-        settings |= phase_settings(declared, Phase.NETWORK, pool)
+        settings |= phase_settings(declared, Phase.NETWORK, pool) | phase_settings(declared, Phase.EXTRAS, pool)
     return settings
 
 
@@ -76,8 +79,19 @@ def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Setti
     cluster = declared.cluster
     if phase is Phase.NETWORK:
         return _flat({"network.tunnel": cluster.network.tunnel})
+    if phase is Phase.EXTRAS:
+        lists = {"kernel_modules": pool.kernel_modules, "packages.extra": pool.packages.extra}
+        return _flat(
+            {
+                **{key: dict.fromkeys(names, "present") for key, names in lists.items()},
+                "files": {file.path: _file(file) for file in pool.files},
+                "sysctl": pool.sysctl,
+                "ssh.authorized_keys": _keys(pool),
+            }
+        )
     if phase is Phase.KUBEADM:
-        shared = {"kubelet_configuration": cluster.kubeadm.kubelet_configuration}
+        kubelet = merge(cluster.kubeadm.kubelet_configuration, pool.kubeadm.kubelet_configuration, joins_lists=False)
+        shared: dict[str, Any] = {"kubelet_configuration": kubelet}
         if pool.is_control_plane:
             shared["cluster_configuration"] = cluster.kubeadm.cluster_configuration
         return _flat(
@@ -94,6 +108,7 @@ def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Setti
             "trusted_cas": [f"certificate {digest(text, 8)}" for text in cluster.trusted_cas],
             "credentials": secrets and _Secret(secrets),
             "registries": cluster.registries if phase is Phase.RUNTIME else None,
+            "containerd": pool.containerd if phase is Phase.RUNTIME else None,
         }
     )
 
@@ -116,6 +131,15 @@ def cluster_settings(declared: Declaration, group: str) -> Settings:
 @dataclass(frozen=True)
 class _Secret:
     value: Any
+
+
+def _file(file: File) -> object:
+    return _Secret(file) if file.secret else f"{len(file.data)} bytes ({digest(file, 6)}), mode {file.mode}"
+
+
+def _keys(pool: PoolSpec) -> dict[str, str]:
+    """By the end of each key, with its comment."""
+    return {f"...{line.split()[1][-12:]}": " ".join(line.split()[2:]) or "present" for line in pool.ssh.authorized_keys}
 
 
 def _shown(value: str) -> str:

@@ -8,12 +8,14 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from .extras import MODULE, SYSCTL, File, Files, SysctlValue, Toml
 from .fields import Choice, Integer, ListOf, MapOf, Section, Text, setting
 from .phases import HOOKABLE, SKIPPABLE, Moment, Phase
 from .sections import (
     Certificates,
     Disk,
     Drain,
+    Encryption,
     Health,
     Hook,
     Join,
@@ -105,6 +107,10 @@ class Inherited:
     hooks: Mapping[Phase | Moment, Hook] = setting(
         MapOf(Section(Hook), Choice(*HOOKABLE, *Moment)), "Scripts around phases, and around upgrade and remove.", {}
     )
+    files: tuple[File, ...] = setting(Files(), "Files on each node. A pool's are added, by path.", ())
+    containerd: Mapping[str, Any] = setting(Toml(), "Merged into config.toml. A pool's keys are added.", {})
+    sysctl: Mapping[str, str] = setting(MapOf(SysctlValue(), SYSCTL), "Kernel settings. A pool's are added.", {})
+    kernel_modules: tuple[str, ...] = setting(ListOf(MODULE), "Loaded at each boot. A pool's are added.", ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +168,16 @@ class PoolSpec(Inherited):
         return self.bootstrap in (Bootstrap.SSH, Bootstrap.SCRIPTS)
 
     @property
+    def extras(self) -> tuple[Any, ...]:
+        """What the phase of that name applies. A machine that we never log in to has its keys from its user data."""
+        keys = self.ssh.authorized_keys if self.logs_in else ()
+        return self.files, self.sysctl, self.kernel_modules, self.packages.extra, keys
+
+    @property
+    def has_extras(self) -> bool:
+        return any(self.extras)
+
+    @property
     def keeps_names(self) -> bool:
         """A successor has the name of the machine that it replaces, and so must come after it."""
         return self.takes_hosts or bool(self.names)
@@ -191,6 +207,7 @@ class ClusterSpec(Inherited):
     kubeconfig: str = setting(LocalPath(), "Where to write the administrator's kubeconfig.", "")
     kubeadm: Kubeadm = setting(Section(Kubeadm), "Your own kubeadm configuration and patches.", Kubeadm())
     certificates: Certificates = setting(Section(Certificates), "Those of the control planes.", Certificates())
+    encryption: Encryption = setting(Section(Encryption), "Of Secrets, in etcd.", Encryption())
     cloud_provider: str = setting(Choice("none", "external"), "external, to run beside a cloud controller.", "none")
     proxy: Proxy | None = setting(Section(Proxy), "An HTTP proxy for packages and images.", None)
     registries: Mapping[str, Registry] = setting(
@@ -227,7 +244,18 @@ class ClusterSpec(Inherited):
 
     @property
     def approves_serving_requests(self) -> bool:
-        return self.kubeadm.kubelet_configuration.get("serverTLSBootstrap") is True
+        return any(map(self.asks_for_serving_certificates, self.pools))
+
+    def asks_for_serving_certificates(self, pool: PoolSpec) -> bool:
+        return not self.join and self.kubelet_setting(pool, "serverTLSBootstrap") is True
+
+    def kubelet_setting(self, pool: PoolSpec, key: str) -> Any:
+        return pool.kubeadm.kubelet_configuration.get(key, self.kubeadm.kubelet_configuration.get(key))
+
+    @property
+    def front(self) -> str:
+        """The host that stands before all control planes, if one is declared."""
+        return self.api_endpoint.rpartition(":")[0] or (self.kube_vip.address if self.kube_vip else "")
 
     def pool(self, name: str) -> PoolSpec | None:
         return next((pool for pool in self.pools if pool.name == name), None)

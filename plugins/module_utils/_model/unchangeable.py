@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from .._errors import InvalidInput
-from .containerd import FIRST_WITHOUT_VERSION_1
+from .containerd import can_upgrade_containerd, needs_newer_containerd
 from .declaration import Declaration
+from .encryption import CHANGE, FLAG, has_own_provider, recorded_resources
 from .ranges import as_built
 from .rules import MAX_KUBELET_LAG
 from .spec import Bootstrap, ClusterSpec, PoolSpec
@@ -48,11 +49,20 @@ def check_unchangeable(declared: Declaration, world: World, forget: Collection[s
     facts = world.facts
     for name in ("pod_cidr", "service_cidr", "dns_domain"):
         _same(f"network.{name}", getattr(facts, name) or None, str(getattr(cluster.network, name)), _NEW_CLUSTER)
-    if cluster.api_endpoint:
+    if cluster.api_endpoint and not facts.stable_name:
         _same("api_endpoint", facts.endpoint or None, cluster.api_endpoint, _NEW_CLUSTER)
+    elif cluster.api_endpoint and cluster.api_endpoint.rpartition(":")[2] != (
+        port := facts.endpoint.rpartition(":")[2]
+    ):
+        problem = f"must have the port {port}, as nodes go on calling the API {facts.endpoint}."
+        raise InvalidInput("api_endpoint", problem, hint="Let the load balancer listen there.")
+    if has_own_provider(cluster) and (recorded_resources(facts) or CHANGE in facts.record):
+        hint = "First run provision without it, and with encryption.enabled: false."
+        raise InvalidInput("kubeadm", f"has an {FLAG}, which could not read what our key has encrypted.", hint=hint)
     wanted = declared.cluster_record()
     _same("name", facts.record.get("name"), cluster.name, _NEW_CLUSTER)
-    _same("kube_vip.address", facts.record.get("kube_vip"), wanted["kube_vip"], _NEW_CLUSTER)
+    if not facts.stable_name or facts.record.get("front", "") == (facts.record.get("kube_vip") or None):
+        _same("kube_vip.address", facts.record.get("kube_vip"), wanted["kube_vip"], _NEW_CLUSTER)
     _same("network.kube_proxy", facts.record.get("kube_proxy"), wanted["kube_proxy"], _NEW_CLUSTER)
     if "builtin" in (facts.record.get("cni"), wanted["cni"]):
         _same("network.cni", facts.record.get("cni"), wanted["cni"], _NEW_CLUSTER)
@@ -91,9 +101,10 @@ def check_versions(cluster: ClusterSpec, world: World) -> None:
         field, version = f"{pool_of_node.path}.kubernetes_version", pool_of_node.kubernetes_version
         if version < node.version:
             raise InvalidInput(field, f"{version} is a downgrade from {node.version} on {node.name}.")
-        if node.version < FIRST_WITHOUT_VERSION_1 <= version and node.containerd and node.containerd.major == 1:
+        replaced = pool_of_node.rollout.strategy == "replace" or pool_of_node.bootstrap is Bootstrap.CLOUD_INIT
+        if needs_newer_containerd(node, version) and not (replaced or can_upgrade_containerd(pool_of_node)):
             problem = f"{version} does not run on containerd {node.containerd}, which {node.name} has."
-            raise InvalidInput(field, problem, hint="Install containerd 2 there first.")
+            raise InvalidInput(field, problem, hint="Set packages.containerd: docker, or install containerd 2 there.")
         if target != current and target.minor - node.version.minor > MAX_KUBELET_LAG:
             hint = f"Upgrade pool {node.pool} to the cluster's {current} first."
             raise InvalidInput(

@@ -32,11 +32,11 @@ _NODES: _Need = (lambda pool: pool.makes_nodes, "nodes, and bootstrap: none make
 _KUBEADM: _Need = (lambda pool: pool.bootstrap in (Bootstrap.SSH, Bootstrap.CLOUD_INIT), "bootstrap: ssh or cloud_init")
 _NEEDS: Mapping[str, _Need] = {
     **dict.fromkeys(("labels", "annotations", "taints", "kubeconfig", "api_endpoint", "kube_vip", "drain"), _NODES),
-    "certificates": _NODES,
+    **dict.fromkeys(("certificates", "encryption", "files", "sysctl", "kernel_modules"), _NODES),
     **dict.fromkeys(("kubeadm", "packages"), _KUBEADM),
     **dict.fromkeys(("proxy", "trusted_cas"), _phase(Phase.TRUST)),
     "selinux": _phase(Phase.HOST),
-    "registries": _phase(Phase.RUNTIME),
+    **dict.fromkeys(("registries", "containerd"), _phase(Phase.RUNTIME)),
     "scripts": (lambda pool: pool.bootstrap is Bootstrap.SCRIPTS, "bootstrap: scripts"),
 }
 
@@ -83,7 +83,7 @@ def _check_scripts(cluster: ClusterSpec) -> None:
     for pool in cluster.pools:
         if pool.bootstrap is not Bootstrap.SCRIPTS:
             continue
-        given: dict[str, object] = {"registries": cluster.registries}
+        given: dict[str, object] = {"registries": cluster.registries, "containerd": cluster.containerd}
         if pool.is_control_plane:
             given |= {"kube_vip": cluster.kube_vip, "certificates.validity": cluster.certificates.validity}
             given |= {f"kubeadm.{name}": getattr(cluster.kubeadm, name) for name in CLUSTER_DOCUMENTS}

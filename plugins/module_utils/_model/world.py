@@ -61,7 +61,7 @@ class FoundMachine:
 class ClusterFacts:
     """What the cluster says of itself. `version` is kubeadm's, which a join must use. `record` is our ConfigMap.
 
-    problem: why kubeadm's ConfigMaps cannot be read.
+    encrypts: its API servers are given our file of keys. problem: why kubeadm's ConfigMaps cannot be read.
     """
 
     version: Version | None = None
@@ -71,6 +71,7 @@ class ClusterFacts:
     service_cidr: str = ""
     dns_domain: str = ""
     builtin_network: bool = False
+    encrypts: bool = False
     record: Mapping[str, Any] = field(default_factory=dict)
     problem: str = ""
 
@@ -106,6 +107,7 @@ class World:
     certificates: of the machines that were asked. unread_certificates: why others could not be.
     certificates_ended: that is why the API is unknown. serving_requests: each kubelet's newest, where we approve them.
     wants_reboot: why each machine that was asked does; empty if it does not.
+    changed_files: by machine, those of ours that were changed by hand. Only a deep look has these and `unread_files`.
     """
 
     api: ApiState
@@ -132,6 +134,8 @@ class World:
     certificates_ended: bool = False
     serving_requests: Mapping[str, ServingRequest] = field(default_factory=dict)
     wants_reboot: Mapping[str, str] = field(default_factory=dict)
+    changed_files: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    unread_files: Mapping[str, str] = field(default_factory=dict)
     initialiser: str = ""
     problem: str = ""
     may_wake: bool = False
@@ -145,6 +149,8 @@ class World:
     @cached_property
     def api_addresses(self) -> Sequence[str]:
         """Where workers should map the stable name to."""
+        if front := self.facts.record.get("front"):
+            return [front]
         return sorted({node.address for node in self.control_plane_nodes if node.address and self._serves_api(node)})
 
     def _serves_api(self, node: Node) -> bool:

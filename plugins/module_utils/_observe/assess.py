@@ -14,6 +14,7 @@ from .._kube.drain.node import preview
 from .._model.journal import Work
 from .._model.phases import Phase
 from .._model.spec import Bootstrap, PoolSpec
+from .._model.update import stale_settings
 from .._model.world import ApiState, PodForecast, World
 from .._plan.costs import with_costs
 from .._plan.operation import Kind
@@ -85,7 +86,7 @@ def _require_proxy_login(session: ClusterSession, world: World, plan: Plan) -> N
         (found, node)
         for name, found in world.machines.items()
         if (node := world.nodes.get(name)) and node.alive and node.complete
-        if Phase.TRUST in declared.stale_phases(node, found.spec.pool, world)
+        if node.record and Phase.TRUST in stale_settings(declared, node.record, found.spec.pool)
     ]
     for found, node in differing[:MACHINES_ASKED]:
         if (seen := session.logins.glance(found, node)) and seen.proxy_login:

@@ -10,16 +10,18 @@ from .._errors import MachinistError
 from .._host.certificates import read_certificates, read_with_peers
 from .._kube.serving_requests import newest_requests, parse_request
 from .._model.certificates import CertificateEnds, Use
-from .._model.world import World
+from .._model.world import ApiState, World
 from .._waiting import side_by_side
 from .session import ClusterSession
 
 
 def with_certificates(session: ClusterSession, world: World) -> World:
-    """Of our own cluster, whose API is up. The other control planes are logged in to only when a renewal is near.
+    """For a goal that may renew. The other control planes are logged in to only when a renewal is near.
 
     Until then, what they serve speaks for them: kubeadm renews the rest with either the API server's or etcd's.
     """
+    if world.api is not ApiState.UP or session.cluster.join:
+        return world
     cluster, asked = session.cluster, session.api.control_plane
     peers = {
         member.address: node.name

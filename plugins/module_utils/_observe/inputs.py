@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
@@ -13,10 +14,12 @@ from .._backends.registry import Registry
 from .._errors import InvalidInput
 from .._host.packages import read_key
 from .._host.setup_scripts import load_item
+from .._host.ssh.keys import parse_public_key
 from .._host.staging import packages_folder
 from .._host.trust import load_certificates
 from .._model.credentials import Credentials
 from .._model.declaration import Declaration
+from .._model.extras import MAX_BYTES_OF_FILES, MAX_FILE_BYTES, MAX_FILES, File
 from .._model.manifests import parse_manifests
 from .._model.parser import as_data
 from .._model.spec import Bootstrap, ClusterSpec, Host, PoolSpec
@@ -44,12 +47,53 @@ def load(cluster: ClusterSpec, credentials: Credentials) -> Declaration:
     if credentials.ssh_known_hosts_file:
         cluster = _with_known_hosts(cluster, credentials.ssh_known_hosts_file)
     items = {pool.name: load_item(pool) for pool in cluster.pools if pool.bootstrap is Bootstrap.SCRIPTS}
+    pools = tuple(_with_extras(pool, cluster.name, credentials) for pool in cluster.pools)
     return Declaration(
-        cluster=dataclasses.replace(cluster, trusted_cas=tuple(load_certificates(cluster))),
+        cluster=dataclasses.replace(cluster, pools=pools, trusted_cas=tuple(load_certificates(cluster))),
         secrets=_secrets_digest(cluster, credentials),
         manifests=list(_manifests(cluster)),
         setup_items=items,
     )
+
+
+def _with_extras(pool: PoolSpec, cluster: str, credentials: Credentials) -> PoolSpec:
+    """With its files read, and its lists in one order."""
+    files = tuple(_loaded(file, cluster, credentials) for file in pool.files)
+    if sum(len(file.data) for file in files) > MAX_BYTES_OF_FILES:
+        raise InvalidInput(f"{pool.path}.files", f"are larger than {MAX_BYTES_OF_FILES >> 20} MiB together.")
+    lines = (line.strip() for text in pool.ssh.authorized_keys for line in text.removeprefix("\ufeff").splitlines())
+    keys = {parse_public_key(line, "ssh.authorized_keys"): line for line in lines if line[:1] not in ("", "#")}
+    ssh = dataclasses.replace(pool.ssh, authorized_keys=tuple(" ".join(keys[key].split()) for key in sorted(keys)))
+    packages = dataclasses.replace(pool.packages, extra=tuple(sorted(set(pool.packages.extra))))
+    return dataclasses.replace(pool, files=files, ssh=ssh, packages=packages)
+
+
+def _loaded(file: File, cluster: str, credentials: Credentials) -> File:
+    field = f"files[{file.path}]"
+    if file.secret and file.secret not in credentials.secrets:
+        raise InvalidInput(f"{field}.secret", "is not in credentials.secrets.", hint="Add it there.")
+    text = credentials.secrets[file.secret] if file.secret else file.content
+    data = _read(file.src, f"{field}.src", MAX_FILE_BYTES) if file.src else text.encode()
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidInput(field, f"is larger than {MAX_FILE_BYTES >> 20} MiB.", hint="Fetch it in a hook.")
+    stamp = _slow_digest(data, cluster) if file.secret else hashlib.sha256(data).hexdigest()
+    mode = file.mode or ("600" if file.secret else "644")
+    return dataclasses.replace(file, content="", src="", mode=mode, stamp=stamp, data=data)
+
+
+def _read(path: str, field: str, limit: int) -> bytes:
+    """One byte more than `limit`, if there is."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise InvalidInput(field, f"{path} cannot be read: {error.strerror}.") from error
+
+
+@functools.lru_cache(MAX_FILES)
+def _slow_digest(secret: bytes, cluster: str) -> str:
+    """It ends up on Nodes, so it is slow to guess from."""
+    return hashlib.scrypt(secret, salt=cluster.encode(), n=2**14, r=8, p=1).hex()
 
 
 def _with_known_hosts(cluster: ClusterSpec, file: str) -> ClusterSpec:
@@ -62,20 +106,12 @@ def _with_known_hosts(cluster: ClusterSpec, file: str) -> ClusterSpec:
 
 
 def _secrets_digest(cluster: ClusterSpec, credentials: Credentials) -> str:
-    """It ends up on Nodes, so it is slow to guess from."""
     secrets = [credentials.registry_passwords.get(name, "") for name in sorted(cluster.registries)]
     secrets.append(credentials.proxy_login if cluster.proxy else "")
-    if not any(secrets):
-        return ""
-    return hashlib.scrypt(json.dumps(secrets).encode(), salt=cluster.name.encode(), n=2**14, r=8, p=1).hex()
+    return _slow_digest(json.dumps(secrets).encode(), cluster.name) if any(secrets) else ""
 
 
 def _manifests(cluster: ClusterSpec) -> Iterator[Mapping[str, Any]]:
     for index, path in enumerate(cluster.network.manifests):
         field = f"network.manifests[{index}]"
-        try:
-            with Path(path).open("rb") as file:
-                content = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise InvalidInput(field, f"{path} cannot be read: {error.strerror}.") from error
-        yield from parse_manifests(content, field)
+        yield from parse_manifests(_read(path, field, MAX_BYTES), field)

@@ -10,13 +10,13 @@ from .._errors import Denied, InvalidInput, MachinistError, Unreachable
 from .._folders import cluster_folder
 from .._host.probe import Probe, probe
 from .._host.shell import Dialer, Login, Shell
-from .._host.ssh.keys import FILE_FIELD, keys_to_admit
+from .._host.ssh.keys import FILE_FIELD, keys_in_use, keys_to_admit, public_key_of
 from .._host.ssh.pins import Pins
 from .._model.credentials import Credentials
 from .._model.digest import digest
 from .._model.machine import State
 from .._model.node import Node
-from .._model.spec import Bootstrap, PoolSpec
+from .._model.spec import Bootstrap, MachineSpec, PoolSpec
 from .._model.world import FoundMachine
 from .._progress import Progress
 from .._waiting import NotYet, wait_for
@@ -49,6 +49,12 @@ class Logins:
             hint = "Give one, or credentials.ssh_private_key, or load a key into ssh-agent."
             raise InvalidInput(FILE_FIELD, f"no key was found to log in to pool {pool.name} with.", hint=hint)
         return keys
+
+    def keys_in_use(self, spec: MachineSpec) -> list[str]:
+        """The public keys that we would log in to it with."""
+        if self.uses_own_key(spec.pool) and self.own_key.exists():
+            return [public_key_of(self.own_key)]
+        return keys_in_use(spec.ssh, self._credentials)
 
     def login(self, found: FoundMachine, node: Node | None = None) -> Login:
         backend, machine = self._fleet.backend(found.spec.pool), found.machine

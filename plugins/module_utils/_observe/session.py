@@ -44,7 +44,7 @@ class ClusterSession:
     def __init__(self, call: ModuleCall, clients: Clients) -> None:
         self.progress, self.check_mode = call.progress, call.check_mode
         self.credentials = parse_credentials(call.params.get("credentials"), os.environ)
-        for secret in self.credentials.secrets():
+        for secret in self.credentials.hidden():
             self.progress.hide(secret)
         parsed = parse_cluster(call.params["cluster"], clients.registry, builds=call.params.get("builds", True))
         self.declared = load(parsed, self.credentials)

@@ -25,7 +25,6 @@ from .._model.world import ApiState, FoundMachine, World
 from .._waiting import NotYet, side_by_side
 from . import fresh
 from .api import ApiSearch
-from .certificates import with_certificates
 from .machines import MachineListing
 from .session import ClusterSession
 
@@ -60,9 +59,7 @@ def observe(session: ClusterSession, *, doubt: Collection[str] | None = (), lock
         where={place: fleet.backend_at(place).where() for place in listing.listed},
         offline=[pool.name for pool in session.cluster.pools if not fleet.backend(pool).has_internet(pool)],
     )
-    if world.api is not ApiState.UP:
-        return world
-    return _with_joins(session, world if session.cluster.join else with_certificates(session, world))
+    return _with_joins(session, world) if world.api is ApiState.UP else world
 
 
 def observe_awake(session: ClusterSession, *, doubt: Collection[str] = (), or_ended: bool = False) -> World:

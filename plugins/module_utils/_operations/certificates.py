@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import secrets
+import time
 
 from .._errors import MachinistError, TimedOut
 from .._host.certificates import kubelet_login_script, read_certificates, renewal_script, sign_for_kubelet
 from .._host.kubeadm_config import NodeInputs
-from .._host.script import Job, Script
 from .._kube.client import KubeClient
 from .._kube.serving_requests import approve, newest_requests, parse_request
 from .._kube.times import seconds_of
@@ -20,9 +19,11 @@ from .._run.context import RunContext
 from .._run.gates import require_owned
 from .._run.handler import Handler
 from .._waiting import NotYet
+from .phase_scripts import once
 from .visit import Visit, visit
 
 REQUEST_SECONDS = 60
+RESTART_SECONDS = 3
 
 
 def renew(context: RunContext, operation: Operation) -> None:
@@ -32,7 +33,7 @@ def renew(context: RunContext, operation: Operation) -> None:
         credential = _credential(host, inputs, name) if before.ends_within(0, Use.KUBELET) else ""
         patience = session.fleet.timeout("ready", host.pool)
         script = renewal_script(inputs, name, credential=credential, revives=before.may_be_down, patience=patience)
-        host.run(_always(script))
+        host.run(once(script))
         after = read_certificates(host.shell)
     # kubeadm passes over some without an error.
     if same := [
@@ -48,7 +49,7 @@ def renew_kubelet(context: RunContext, operation: Operation) -> None:
     asked = Visit(context, signer.found, signer.shell, Reason.FAILED_UPDATE)
     credential = _credential(asked, _inputs(asked), operation.machine)
     with visit(context, operation, Reason.FAILED_UPDATE) as host:
-        host.run(_always(kubelet_login_script(credential)))
+        host.run(once(kubelet_login_script(credential)))
 
 
 def _inputs(host: Visit) -> NodeInputs | None:
@@ -61,17 +62,16 @@ def _credential(signer: Visit, inputs: NodeInputs | None, name: str) -> str:
     return credential
 
 
-def _always(script: Script) -> Script:
-    """The plan says when it is due. As a job it outlives its connection, and runs once if that is lost."""
-    return dataclasses.replace(script, job=Job(secrets.token_hex(6), failure=Reason.FAILED_UPDATE))
-
-
 def approve_request(context: RunContext, operation: Operation) -> None:
     """Whichever is the kubelet's newest now. A node works without it, so none and an unsound one are only warnings."""
     session, found = context.session, require_owned(context, operation)
 
+    began = time.monotonic()
+
     def attempt(client: KubeClient) -> bool | NotYet:
         item = newest_requests(client).get(found.name)
+        if item is None and "after_restart" in operation.arguments and time.monotonic() > began + RESTART_SECONDS:
+            return True  # It has its certificate from before.
         if item is None or not (request := parse_request(item)).pending:
             return (
                 bool(item and _is_of_this_node(context, operation, item["metadata"]["creationTimestamp"])) or NotYet()

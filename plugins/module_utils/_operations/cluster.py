@@ -6,23 +6,28 @@ import contextlib
 import dataclasses
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from .._errors import MachinistError
 from .._folders import write_private
+from .._host.encryption import read_keys
 from .._kube import cluster as kube_cluster
-from .._kube import network_policies, tokens
+from .._kube import kube_proxy, network_policies, tokens
 from .._kube.journal import delete_journal
 from .._kube.kubeconfig_file import remove_ours
+from .._model.declaration import ADD_ONS, UPLOADING
 from .._model.digest import digest
+from .._model.encryption import RESOURCES
 from .._model.phases import Reason
 from .._observe import fresh
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.handler import Handler
+from .._waiting import NotYet
 from .bootstrap.methods import method_of
-from .records import note_applied
+from .records import note_applied, write_cluster_record
 from .visit import visit
 
 
@@ -42,29 +47,64 @@ def configure(context: RunContext, operation: Operation) -> None:
         ask("the pod network's rights", kube_cluster.allow_builtin_network)
     if "policies" in changed:
         ask("network.policies", partial(network_policies.apply_mode, mode=mode))
-    if "configuration" in changed and not just_started:
-        found = session.api.control_plane.found
-        there = dataclasses.replace(operation, machine=found.name, pool=found.spec.pool.name)
-        with visit(context, there, Reason.FAILED_UPDATE) as host:
-            method_of(host.pool).upload_configuration(host, view.facts)
+    if not record and view.facts.encrypts:
+        server = session.api.control_plane
+        keys = ask("the keys", lambda _: read_keys(server.shell, server.found.name))
+        wanted[RESOURCES] = " ".join(keys.encrypted)
+    if uploads := set() if just_started else session.declared.stale_uploads(view.facts):
+        _upload(context, operation, uploads, wanted)
     if "manifests" in changed:
         ask("network.manifests", lambda client: kube_cluster.apply_manifests(client, session.declared.manifests))
-    _write_record(context, wanted, restarts_kube_proxy="configuration" in changed and not just_started)
+    wanted.pop(UPLOADING, None)
+    write_cluster_record(context, wanted)
+
+
+def _upload(context: RunContext, operation: Operation, uploads: Collection[str], wanted: Mapping[str, str]) -> None:
+    """The record says first that this has begun, in case the declaration is put back after a run that was cut off."""
+    session, facts, ask = context.session, context.control_planes().facts, context.session.api.ask
+    if facts.record:
+        write_cluster_record(context, {**facts.record, UPLOADING: " ".join(sorted(uploads))})
+    shared = context.cluster.kubeadm.cluster_configuration
+    off = {"kube-proxy": not context.cluster.network.kube_proxy, "coredns": (shared.get("dns") or {}).get("disabled")}
+    add_ons = [name for key, name in ADD_ONS.items() if key in uploads and not off[name]]
+    before = (
+        ask("kube-proxy's settings", lambda client: client.get(kube_proxy.SETTINGS))
+        if "kube-proxy" in add_ons
+        else None
+    )
+    found = session.api.control_plane.found
+    there = dataclasses.replace(operation, machine=found.name, pool=found.spec.pool.name)
+    with visit(context, there, Reason.FAILED_UPDATE) as host:
+        method_of(host.pool).upload_configuration(host, facts, add_ons)
+    if before:
+        _prove_kube_proxy(context, before["data"], _state_of_kube_proxy(wanted))
+
+
+def _prove_kube_proxy(context: RunContext, before: Mapping[str, str], state: str) -> None:
+    ask = context.session.api.ask
+    ask("kube-proxy", partial(kube_proxy.refresh_kube_proxy, state=state, warily=True))
+    works, words = ask(
+        "a kube-proxy with the new settings", lambda client: kube_proxy.verdict_on(client, state) or NotYet()
+    )
+    if not works:
+        ask("kube-proxy's settings", lambda client: client.patch(kube_proxy.SETTINGS, {"data": before}))
+        ask("kube-proxy", partial(kube_proxy.refresh_kube_proxy, state=digest(before)))
+        raise MachinistError(f"kube-proxy fails with the new settings, so it has the old ones again.\n{words}".strip())
+
+
+def _state_of_kube_proxy(record: Mapping[str, str]) -> str:
+    return digest((record.get("kube_proxy_configuration"), record.get("endpoints")))
 
 
 def record_endpoints(context: RunContext, addresses: Sequence[str]) -> None:
     record = context.control_planes().facts.record
     if record and record.get("endpoints") != ",".join(addresses):
         context.session.begin(context.cluster.name, "recording the API's addresses")
-        _write_record(context, {**record, "endpoints": ",".join(addresses)}, restarts_kube_proxy=True)
-
-
-def _write_record(context: RunContext, record: dict[str, str], *, restarts_kube_proxy: bool) -> None:
-    ask = context.session.api.ask
-    if restarts_kube_proxy:
-        state = digest((record["configuration"], record.get("endpoints")))
-        ask("kube-proxy", lambda client: kube_cluster.refresh_kube_proxy(client, state))
-    ask("the cluster's record", lambda client: kube_cluster.write_record(client, record))
+        record = {**record, "endpoints": ",".join(addresses)}
+        context.session.api.ask(
+            "kube-proxy", partial(kube_proxy.refresh_kube_proxy, state=_state_of_kube_proxy(record))
+        )
+        write_cluster_record(context, record)
 
 
 def revoke_tokens(context: RunContext, operation: Operation) -> None:

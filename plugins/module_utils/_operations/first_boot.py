@@ -32,6 +32,7 @@ def user_data(spec: MachineSpec, user: str, keys: Sequence[str], phases: Sequenc
     """`phases` are run by the machine itself, before the user's own commands."""
     if spec.pool.user_data:
         return spec.pool.user_data
+    keys = [*keys, *spec.pool.ssh.authorized_keys * (not spec.pool.logs_in)]
     account = {"name": user, "shell": "/bin/bash", "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": list(keys)}
     ours: dict[str, Any] = {"users": [account]} if keys else {}
     if keys and user == "root":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from . import (
     certificates,
     cluster,
+    encryption,
     etcd,
     health,
     hooks,
@@ -14,11 +15,26 @@ from . import (
     node,
     phases,
     reboot,
+    settings,
     upgrade,
     validation,
 )
 
-_ON_MACHINES = (certificates, health, hooks, joining, machine, node, phases, reboot, upgrade, validation)
-HANDLERS = {
-    kind: handler for subject in (cluster, etcd, journal, *_ON_MACHINES) for kind, handler in subject.HANDLERS.items()
-}
+_SUBJECTS = (
+    certificates,
+    cluster,
+    encryption,
+    etcd,
+    health,
+    hooks,
+    joining,
+    journal,
+    machine,
+    node,
+    phases,
+    reboot,
+    settings,
+    upgrade,
+    validation,
+)
+HANDLERS = {kind: handler for subject in _SUBJECTS for kind, handler in subject.HANDLERS.items()}

@@ -29,6 +29,7 @@ from .awaiting import await_node, is_ready, prove_pod_network
 from .bootstrap.methods import method_of
 from .etcd import remove_member
 from .records import new_record, note_applied, note_hosts, with_conditions, write_record
+from .settings import catch_up, with_hooks
 from .visit import Visit, timed, visit
 
 JOIN_TRIES = 3
@@ -181,11 +182,12 @@ def finish(context: RunContext, operation: Operation) -> None:
     pool = found.spec.pool
     if method_of(pool).logs_in:
         with visit(context, operation, Reason.FAILED_INIT) as host:
-            found, record = host.found, _last_phases(host)
+            found, record = host.found, catch_up(host, operation, _last_phases(host))
     else:
         done = {str(Phase.KUBEADM): Condition(digest=session.declared.digest_of(Phase.KUBEADM, pool))}
         address = await_node(context, found, "the Node", lambda node: True).address
         record = with_conditions(new_record(found, address=address, host_key=""), done, view.api_addresses)
+        record = with_hooks(context, record, view.facts, operation)
     with timed(context, found.name, Phase.READY):
         write_record(context, found, record)
         skipped = Phase.READY in pool.skip_phases

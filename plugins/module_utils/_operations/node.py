@@ -23,6 +23,7 @@ from .records import note_hosts, write_record
 _ACTIVITIES = {
     Work.REMOVE: Activity.REMOVING,
     Work.UPDATE: Activity.UPGRADING,
+    Work.SETTINGS: Activity.UPGRADING,
     Work.EVACUATE: Activity.EVACUATING,
     Work.REBOOT: Activity.REBOOTING,
 }

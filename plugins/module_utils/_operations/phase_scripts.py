@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import secrets
 from collections.abc import Sequence
 
 from .._errors import Refused
 from .._host.cloud_init import cloud_init_script
 from .._host.endpoint import endpoint_script
+from .._host.extras import extras_script
 from .._host.network import network_script
 from .._host.runtime import runtime_script
 from .._host.script import Job, Script
@@ -21,6 +23,11 @@ from .._model.spec import MachineSpec
 from .._model.values import Version
 from .._model.world import ClusterFacts
 from .._observe.session import ClusterSession
+
+
+def once(script: Script) -> Script:
+    """For one that the plan says is due. As a job it outlives its connection, and runs once if that is lost."""
+    return dataclasses.replace(script, job=Job(secrets.token_hex(6), failure=Reason.FAILED_UPDATE))
 
 
 class PhaseScripts:
@@ -57,7 +64,14 @@ class PhaseScripts:
         return self.job(host_script(cluster, self._spec.pool, ranges_of(cluster, facts).get("pod")))
 
     def runtime(self, facts: ClusterFacts) -> Script:
-        return self.job(runtime_script(self._session.cluster, self._session.credentials, self.kubeadm_version(facts)))
+        session, version = self._session, self.kubeadm_version(facts)
+        return self.job(runtime_script(session.cluster, session.credentials, version, self._spec.pool.containerd))
+
+    def extras(self) -> Script:
+        return self.job(extras_script(self._spec.pool, self.keys_in_use()))
+
+    def keys_in_use(self) -> list[str]:
+        return self._session.logins.keys_in_use(self._spec) if self._spec.pool.logs_in else []
 
     def endpoint(self, facts: ClusterFacts, addresses: Sequence[str]) -> Script:
         return self.job(endpoint_script(facts.stable_name, addresses), list(addresses))

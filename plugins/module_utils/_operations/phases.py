@@ -1,4 +1,4 @@
-"""Operations that run phases again on whole nodes."""
+"""Operations on whole nodes' ways to the API and to other pods."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from .._errors import LeaseLost, MachinistError, Refused, Stale, Unanswered, Unreachable
+from .._host.endpoint import front_script
+from .._host.shell import Shell
 from .._kube.nodes import list_nodes
 from .._model.naming import some
 from .._model.node import Activity, Node
@@ -14,9 +16,9 @@ from .._model.world import World
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.handler import Handler, Verdict
-from .._waiting import side_by_side
+from .._waiting import NotYet, side_by_side
 from .cluster import record_endpoints
-from .records import with_conditions, write_record
+from .records import with_conditions, write_cluster_record, write_record
 from .visit import visit
 
 
@@ -52,11 +54,15 @@ def _apply(context: RunContext, operation: Operation, node: Node, phases: Sequen
         if not (node.record and host.probe.joined):
             return
         scripts = {
-            Phase.TRUST: lambda: host.scripts.trust(view.facts),
-            Phase.RUNTIME: lambda: host.scripts.runtime(view.facts),
             Phase.ENDPOINT: lambda: host.scripts.endpoint(view.facts, view.api_addresses),
             Phase.NETWORK: lambda: host.scripts.network(view.facts),
         }
+        if (
+            Phase.ENDPOINT in phases
+            and (front := view.facts.record.get("front"))
+            and (why := _silence(host.shell, front))
+        ):
+            raise Refused(f"It keeps its way to the API, which does not answer it at {front}: {why}")
         endpoints = None
         try:
             for phase in phases:
@@ -66,6 +72,22 @@ def _apply(context: RunContext, operation: Operation, node: Node, phases: Sequen
             conditions = {str(phase): host.conditions[phase] for phase in phases if phase in host.conditions}
             write_record(context, host.found, with_conditions(node.record, conditions, endpoints))
     context.report(node.name, "Updated", f"Applied again: {', '.join(phases)}.")
+
+
+def set_front(context: RunContext, operation: Operation) -> None:
+    """From here on nodes are told to call the API there."""
+    api, front = context.session.api, operation.arguments["host"]
+    if front:
+        api.ask(
+            f"the API at {front}", lambda _: NotYet(why) if (why := _silence(api.control_plane.shell, front)) else True
+        )
+    write_cluster_record(context, {**context.control_planes().facts.record, "front": front})
+
+
+def _silence(shell: Shell, front: str) -> str:
+    """Why the API does not answer that machine there; empty if it does."""
+    result = shell.run(front_script(front), timeout=300)
+    return (result.errors.strip().splitlines() or ["no answer"])[-1] if result.status else ""
 
 
 def map_endpoints(context: RunContext, operation: Operation) -> None:
@@ -128,5 +150,6 @@ def _require_none_stranded(context: RunContext, leaving: str, view: World) -> No
 
 HANDLERS = {
     Kind.CONFIGURE: Handler(check=is_stale, act=configure),
+    Kind.SET_FRONT: Handler(act=set_front),
     Kind.MAP_ENDPOINTS: Handler(act=map_endpoints),
 }

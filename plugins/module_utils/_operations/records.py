@@ -1,4 +1,4 @@
-"""Writing down what was done to a machine: on its Node, and in the journal."""
+"""Writing down what was done: on a Node, in the cluster's record and in the journal."""
 
 from __future__ import annotations
 
@@ -6,19 +6,22 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from .._kube import cluster as kube_cluster
 from .._kube.client import KubeClient
 from .._kube.nodes import write_node
 from .._model.digest import digest
 from .._model.journal import NotedHost
 from .._model.node import NodeRecord, claimed, owned
+from .._model.parts import parts_of
 from .._model.phases import Condition, Phase
 from .._model.sections import Ssh
 from .._model.settings import build_key, build_settings, cluster_settings, phase_settings
 from .._model.spec import Host, MachineSpec, PoolSpec
+from .._model.update import BEGUN, HOOKS, SETTINGS, parts_key
 from .._model.world import FoundMachine
 from .._run.context import RunContext
 
-_RECORDED_PHASES = (Phase.TRUST, Phase.RUNTIME, Phase.KUBEADM)
+_IN_A_RECORD = {*Phase, BEGUN, HOOKS}
 _SHARED = ("configuration", "manifests")
 
 
@@ -38,9 +41,7 @@ def new_record(found: FoundMachine, *, address: str, host_key: str) -> NodeRecor
 def with_conditions(
     record: NodeRecord, conditions: Mapping[str, Condition], endpoints: Sequence[str] | None = None
 ) -> NodeRecord:
-    known = {
-        str(phase): [str(conditions[phase].reason), conditions[phase].digest] for phase in Phase if phase in conditions
-    }
+    known = {str(name): [str(each.reason), each.digest] for name, each in conditions.items() if name in _IN_A_RECORD}
     return dataclasses.replace(
         record,
         conditions={**record.conditions, **known},
@@ -56,6 +57,10 @@ def write_record(context: RunContext, found: FoundMachine, record: NodeRecord) -
         write_node(client, found.machine, context.cluster, pool, record, removable=context.journal.owned(pool.name))
 
     context.session.api.ask("the Node", write, subject=found.name)
+
+
+def write_cluster_record(context: RunContext, record: Mapping[str, str]) -> None:
+    context.session.api.ask("the cluster's record", lambda client: kube_cluster.write_record(client, record))
 
 
 def note_hosts(context: RunContext, machines: Iterable[FoundMachine]) -> None:
@@ -85,7 +90,10 @@ def note_applied(context: RunContext, pool: PoolSpec | None = None) -> None:
         settings = {f"{key}.{record[key]}": cluster_settings(declared, key) for key in _SHARED}
         keys = {}
     else:
-        settings = {f"{p}.{declared.digest_of(p, pool)}": phase_settings(declared, p, pool) for p in _RECORDED_PHASES}
+        settings = {f"{p}.{declared.digest_of(p, pool)}": phase_settings(declared, p, pool) for p in SETTINGS}
+        settings |= {
+            parts_key(p, declared.digest_of(p, pool)): parts_of(declared.cluster, pool, p) for p in SETTINGS[1:]
+        }
         settings[build_key(context.session.fleet.built(MachineSpec("", pool)))] = build_settings(declared, pool)
         # Where there is no list yet, the Nodes' own word is all that tells what an earlier release has set.
         earlier = (key for node in context.planned.nodes.values() if node.pool == name for key in claimed(node))
@@ -99,7 +107,8 @@ def _in_use(context: RunContext) -> Iterator[str]:
     yield from (f"{key}.{planned.facts.record.get(key)}" for key in _SHARED)
     yield from (build_key(found.machine.marks.built) for found in planned.machines.values() if found.machine.marks)
     for record in filter(None, (node.record for node in planned.nodes.values())):
-        yield from (f"{phase}.{record.condition(phase).digest}" for phase in _RECORDED_PHASES)
+        for phase, applied in ((phase, record.condition(phase).digest) for phase in SETTINGS):
+            yield from (f"{phase}.{applied}", parts_key(phase, applied))
 
 
 def _ssh_settings(host: Host) -> dict[str, Any]:

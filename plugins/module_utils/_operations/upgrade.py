@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._errors import Refused
-from .._kube.cluster import announce_version, write_record
+from .._host.packages import newer_containerd_script
+from .._kube.cluster import announce_version
 from .._model.phases import Reason
 from .._model.unchangeable import too_new
 from .._model.values import KubernetesVersion, Version
@@ -12,6 +13,8 @@ from .._run.context import RunContext
 from .._run.handler import Handler, Verdict
 from .awaiting import await_node
 from .bootstrap.methods import method_of
+from .phase_scripts import once
+from .records import write_cluster_record
 from .visit import visit
 
 
@@ -33,8 +36,7 @@ def upgrade_components(context: RunContext, operation: Operation) -> None:
         version = _version(operation) if control_plane else host.scripts.kubeadm_version(facts)
         method_of(host.pool).upgrade_components(host, version, whole_cluster=whole_cluster)
     if whole_cluster:
-        record = {**facts.record, "version": str(version)}
-        context.session.api.ask("the cluster's record", lambda client: write_record(client, record))
+        write_cluster_record(context, {**facts.record, "version": str(version)})
 
 
 def has_old_kubelet(context: RunContext, operation: Operation) -> Verdict:
@@ -42,6 +44,11 @@ def has_old_kubelet(context: RunContext, operation: Operation) -> Verdict:
     if problem := too_new(context.pool(operation), context.control_planes()):
         raise Refused(problem)
     return Verdict.DONE if node and node.version == _version(operation) else Verdict.READY
+
+
+def upgrade_containerd(context: RunContext, operation: Operation) -> None:
+    with visit(context, operation, Reason.FAILED_UPDATE) as host:
+        host.run(once(newer_containerd_script(host.pool.packages)))
 
 
 def upgrade_kubelet(context: RunContext, operation: Operation) -> None:
@@ -54,5 +61,6 @@ def upgrade_kubelet(context: RunContext, operation: Operation) -> None:
 HANDLERS = {
     Kind.ANNOUNCE_VERSION: Handler(act=announce),
     Kind.UPGRADE_COMPONENTS: Handler(act=upgrade_components),
+    Kind.UPGRADE_CONTAINERD: Handler(act=upgrade_containerd),
     Kind.UPGRADE_KUBELET: Handler(check=has_old_kubelet, act=upgrade_kubelet),
 }

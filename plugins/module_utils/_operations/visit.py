@@ -98,6 +98,10 @@ class Visit:
             return "".join(filter(str.isprintable, lines[-1]))
         return ""
 
+    def add_extras(self) -> None:
+        if self.pool.has_extras or Phase.EXTRAS in self.conditions:
+            self.run(self.scripts.extras())
+
     def install(self, *, kubeadm: Version, kubelet: Version | None) -> None:
         """The phase packages. Without `kubelet`, only kubeadm and the images change."""
         packages, versions = self.pool.packages, (kubeadm, kubelet)
@@ -162,14 +166,15 @@ class Visit:
                 return address
         raise InvalidInput(field, f"{self.name} has no such IPv4 address; it has {', '.join(own) or 'none'}.")
 
-    def inputs(self) -> NodeInputs:
+    def inputs(self, address: str = "") -> NodeInputs:
         return NodeInputs(
             cluster=self.context.cluster,
             spec=self.found.spec,
-            address=self.address,
+            address=address or self.address,
             provider_id=self.found.machine.provider_id,
             labels=standard_labels(self.found.machine, self.context.cluster),
             slow=self.session.fleet.backend(self.pool).slowness() > 1,
+            encrypts=self.probe.encrypts,
             image=self.probe.image,
         )
 

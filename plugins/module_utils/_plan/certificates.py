@@ -116,7 +116,7 @@ def _renewal(sequences: Sequences, found: FoundMachine) -> Step:
     chain.add(Kind.AWAIT_HEALTHY, subject, work=str(Work.RENEW))
     if noted:
         chain.add(Kind.CLOSE, subject, key=MACHINE, void=True, of=str(Work.RENEW))
-    away = "; the API will be away meanwhile" * (len(world.control_plane_nodes) <= 2)
+    away = "".join(f"; {words}" for words in sequences.api_outage(etcd=True, server=True))
     why = _UNFINISHED if _is_begun(world, name) or not ends else _first_end(ends)
     reason, refusal = f"{why}; etcd and the control plane restart{away}", _refusal(world, name, ends) if ends else ""
     return Step(Action.RENEW, name, found.spec.pool.name, reason, chain.take(), refusal=refusal)

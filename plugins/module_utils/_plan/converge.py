@@ -20,11 +20,13 @@ from . import certificates, differences, housekeeping
 from .census import Census, require_own_cluster
 from .chain import Chain, Subject
 from .draft import Draft
+from .encryption import due_encryption
 from .needs import Needs, needs_of
 from .operation import Kind, Lock, Pause, Stage
 from .plan import Action, Plan
 from .rollout import Rollout
 from .sequences import Sequences
+from .settings import hook_warnings, plan_settings
 from .waking import wake
 
 _ORDER = {action: index for index, action in enumerate(Action)}
@@ -75,11 +77,17 @@ class _Converge:
         for needs in self.every:
             self._settle(needs)
         self._certificates()
+        borne = [] if self.machines_only else plan_settings(draft, sequences, self.every)
+        self.warnings += hook_warnings(sequences, self.every)
+        self.warnings += [
+            f"The files of {name} were not compared. {why}" for name, why in self.world.unread_files.items()
+        ]
         self.rollout.plan(self.needs)
         self._grow()
         self._shrink()
         if sequences.has_api:
-            draft.steps += housekeeping.of_cluster(sequences, self.warnings)
+            draft.steps += housekeeping.of_cluster(sequences, borne, self.warnings)
+            draft.steps += [] if self.machines_only else due_encryption(sequences, draft.steps)
             draft.steps += housekeeping.stale_members(sequences, census, problems)
             draft.steps += housekeeping.of_journal(sequences, census, draft.steps)
         self._require_room()

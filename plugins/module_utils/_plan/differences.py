@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from .._model.declaration import NETWORK_REVISION, Declaration, network_inputs
 from .._model.digest import digest
 from .._model.node import Node, annotation_changes, label_changes, owned, recorded, taint_id, wanted_taints
-from .._model.phases import Phase, Reason
+from .._model.phases import Phase
 from .._model.settings import (
     NOT_RECORDED,
     NOT_SET,
@@ -20,8 +20,15 @@ from .._model.settings import (
     phase_settings,
 )
 from .._model.spec import Bootstrap, ClusterSpec, PoolSpec
+from .._model.update import Due, due_on
 from .._model.world import FoundMachine, World
 
+_GROUPS = {
+    Phase.TRUST: ["proxy", "trusted_cas"],
+    Phase.EXTRAS: ["files", "sysctl", "kernel_modules", "packages", "ssh"],
+    Phase.RUNTIME: ["registries"],
+    Phase.KUBEADM: ["kubeadm"],
+}
 BLANK_DISK = Change("disk", "joined", "blank, and its token spent")
 
 
@@ -34,10 +41,9 @@ def needing_replacement(declared: Declaration, world: World, found: FoundMachine
     if marks and (built := [drift.field for drift in found.drift if not (drift.in_place or drift.before)]):
         old = world.journal.settings.get(build_key(marks.built))
         changes += changes_between(old, build_settings(declared, pool), built, pool.backend)
-    if node and node.record and node.complete and not world.is_stale(node) and pool.bootstrap is Bootstrap.SSH:
-        joined = node.record.condition(Phase.KUBEADM)
-        if joined.reason is Reason.DONE and joined.digest != declared.digest_of(Phase.KUBEADM, pool):
-            changes += of_phases(declared, world, node, pool, [Phase.KUBEADM])
+    if node and node.record and node.complete and not world.is_stale(node):
+        due = due_on(declared, world, node.name, node.record, pool)
+        changes += of_phases(declared, world, node, pool, due.changed) if due.needs_new_machine(pool) else ()
     if node and pool.bootstrap is Bootstrap.CLOUD_INIT and world.is_stale(node):
         changes.append(BLANK_DISK)
     if changes or pool.rollout.strategy == "replace" or pool.bootstrap is Bootstrap.CLOUD_INIT:
@@ -62,10 +68,26 @@ def of_phases(declared: Declaration, world: World, node: Node, pool: PoolSpec, p
         elif node.record and phase is Phase.NETWORK:
             changes.append(_of_network(node.record.condition(phase).digest, tunnel=declared.cluster.network.tunnel))
         elif node.record:
-            old = world.journal.settings.get(f"{phase}.{node.record.condition(phase).digest}")
-            groups = {Phase.TRUST: ["proxy", "trusted_cas"], Phase.RUNTIME: ["registries"], Phase.KUBEADM: ["kubeadm"]}
-            changes += changes_between(old, phase_settings(declared, phase, pool), groups[phase])
+            never = dict[str, str]() if phase is Phase.EXTRAS and phase not in node.record.conditions else None
+            old = world.journal.settings.get(f"{phase}.{node.record.condition(phase).digest}", never)
+            changes += changes_between(old, phase_settings(declared, phase, pool), _GROUPS[phase])
     return list(dict.fromkeys(changes))
+
+
+def of_settings(declared: Declaration, world: World, node: Node, pool: PoolSpec, due: Due) -> list[Change]:
+    changes = of_phases(declared, world, node, pool, due.changed)
+    changes += [Change(f"hooks.{phase}", "as it was", "as declared") for phase in due.update.hooks]
+    changes += [
+        Change(ascii(path)[1:-1], "changed by hand", "as declared") for path in world.changed_files.get(node.name, ())
+    ]
+    return changes + (_of_record(declared, world, "api_endpoint") if pool.is_control_plane else [])
+
+
+def _of_record(declared: Declaration, world: World, key: str) -> list[Change]:
+    old, new = world.facts.record.get(key, ""), declared.cluster_record()[key]
+    return [Change(key, old or NOT_SET, new or NOT_SET)] * bool(
+        old != new and world.facts.stable_name and world.facts.record
+    )
 
 
 def _of_network(applied: str, *, tunnel: bool) -> Change:
@@ -104,6 +126,7 @@ def of_cluster(declared: Declaration, world: World) -> list[Change]:
         if record.get(key) != wanted[key]:
             old = world.journal.settings.get(f"{key}.{record.get(key)}")
             changes += changes_between(old, cluster_settings(declared, key), groups)
+    changes += [*_of_record(declared, world, "api_endpoint"), *_of_record(declared, world, "kube_vip")]
     if (policies := declared.policies(world)) not in ("", record.get("policies")):
         changes.append(Change("network.policies", record.get("policies", "ignore"), policies))
     return changes

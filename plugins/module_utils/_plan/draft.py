@@ -13,6 +13,7 @@ from .plan import Action, Step
 from .sequences import Sequences
 
 IN_ONE_LINE = 3
+MOST_CHARACTERS = 160
 
 
 class Draft:
@@ -39,14 +40,19 @@ class Draft:
         details: Sequence[str] = (),
         **fields: Any,
     ) -> None:
-        """The first `changes` stand before `reason`, and the others on lines of their own."""
-        lines = [*map(str, changes[IN_ONE_LINE:]), *details]
-        text = "; ".join(filter(None, [in_words(changes), reason]))
-        self.steps.append(Step(action, name, pool.name, text, operations, changes, lines, **fields))
+        text, lines = described(changes, reason)
+        self.steps.append(Step(action, name, pool.name, text, operations, changes, [*lines, *details], **fields))
 
     def end(self, chain: Chain, *names: str) -> None:
         """Further work on these machines waits for the chain."""
         self.last |= dict.fromkeys(names, chain.after[-1])
+
+
+def described(changes: Sequence[Change], reason: str) -> tuple[str, list[str]]:
+    """The first `changes` stand before `reason`, unless they would bury it, and the others on lines of their own."""
+    if changes[1:] and len(in_words(changes)) > MOST_CHARACTERS:
+        return "; ".join(filter(None, [f"{len(changes)} changes", reason])), list(map(str, changes))
+    return "; ".join(filter(None, [in_words(changes), reason])), list(map(str, changes[IN_ONE_LINE:]))
 
 
 def in_words(changes: Sequence[Change]) -> str:

@@ -2,41 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from .._model.declaration import ADD_ONS, UPLOADING
 from .._model.journal import ARRIVAL, KEEPS_DISK, MACHINE, Work
 from .._model.naming import some
+from .._model.settings import Change
 from . import differences
 from .census import Census
 from .chain import Subject
-from .draft import in_words
+from .draft import described
 from .operation import Gate, Kind, Stage
 from .plan import Action, Step
 from .sequences import Sequences
+from .settings import UPLOAD
 
 
-def of_cluster(sequences: Sequences, warnings: list[str]) -> list[Step]:
+def of_cluster(sequences: Sequences, borne: Sequence[str], warnings: list[str]) -> list[Step]:
+    """`borne` are the operations after which the control planes have their settings."""
     world, declared, record = sequences.world, sequences.declared, sequences.world.facts.record
-    steps = []
+    steps, operations = [], []
     if world.tokens:
         revoking = [sequences.chain(Stage.END).add(Kind.REVOKE_TOKENS)]
         steps.append(Step(Action.TIDY, "", "", "an earlier run left join tokens", revoking, rollout=True))
     if declared.cluster.join:
         return steps
     changes = differences.of_cluster(declared, world) if record else []
-    if changes or not record:
-        operations = [sequences.configure_cluster(sequences.chain(Stage.SETTLE))]
-        reason, details = in_words(changes) or "its set-up did not finish", list(map(str, changes[3:]))
+    uploads = declared.stale_uploads(world.facts) if record else set()
+    if changes or uploads or not record:
+        chain = sequences.chain(Stage.SETTLE, rank=UPLOAD, after=borne) if uploads else sequences.chain(Stage.SETTLE)
+        operations = [sequences.configure_cluster(chain)]
+        reason, details = described(changes, "; ".join(_costs_of_upload(sequences, uploads, changed=bool(changes))))
         steps.append(
             Step(Action.CONFIGURE_CLUSTER, "", "", reason, operations, changes, details, refusal=world.facts.problem)
         )
-    if world.facts.stable_name and world.api_addresses and record.get("endpoints") != ",".join(world.api_addresses):
+    if world.facts.stable_name and record.get("front", "") != declared.cluster.front:
+        # When all control planes that will stand behind it are there. The plan's closing tells the workers.
+        chain = sequences.chain(Stage.SHRINK, rank=1, after=[*borne, *(op.id for op in operations)])
+        chain.add(Kind.SET_FRONT, host=declared.cluster.front)
+        old, new = (front or "the control planes" for front in (record.get("front"), declared.cluster.front))
+        change = Change(f"where {world.facts.stable_name} leads", old, new)
+        steps.append(Step(Action.CONFIGURE_CLUSTER, "", "", f"{change}; restarts kube-proxy", chain.take(), [change]))
+    elif world.facts.stable_name and world.api_addresses and record.get("endpoints") != ",".join(world.api_addresses):
         change = differences.of_addresses(record.get("endpoints", ""), world)
         mapping = [sequences.map_endpoints(sequences.chain(Stage.END))]
         steps.append(Step(Action.CONFIGURE_CLUSTER, "", "", str(change), mapping, [change]))
     if record and record.get("init_configuration") != declared.cluster_record()["init_configuration"]:
         warnings.append("kubeadm.init_configuration changed, but it applies only when a cluster is started.")
     return steps
+
+
+def _costs_of_upload(sequences: Sequences, uploads: Collection[str], *, changed: bool) -> list[str]:
+    record, absent = sequences.world.facts.record, "" if sequences.cluster.network.kube_proxy else "kube-proxy"
+    restarts = [name for key, name in ADD_ONS.items() if key in uploads and name != absent]
+    why = ["its set-up did not finish"] * (not changed and (not record or UPLOADING in record))
+    return why + [f"restarts {', '.join(restarts)}"] * bool(restarts)
 
 
 def stale_members(sequences: Sequences, census: Census, problems: list[str]) -> list[Step]:

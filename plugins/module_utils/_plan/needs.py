@@ -12,6 +12,7 @@ from .._model.node import INSTANCE_TYPE_LABEL, Activity, Node
 from .._model.phases import Phase
 from .._model.settings import Change
 from .._model.spec import PoolSpec
+from .._model.update import NOTHING_DUE, Due, due_on
 from .._model.world import FoundMachine, World
 from . import differences
 
@@ -32,6 +33,7 @@ class Needs:
     version: Sequence[Change] = ()
     size: Sequence[Change] = ()
     phases: Sequence[Phase] = ()
+    settings: Due = NOTHING_DUE
     labels: Sequence[Change] = ()
     unfinished: Work | None = None
     hinted: bool = False
@@ -72,13 +74,15 @@ def _of_node(needs: Needs, declared: Declaration, world: World, found: FoundMach
     if entry and entry.work is Work.UPDATE:  # Its release gives it that label.
         needs.labels = [change for change in needs.labels if change.key != f"labels.{INSTANCE_TYPE_LABEL}"]
     needs.phases = declared.stale_phases(node, needs.pool, world)
+    needs.settings = due_on(declared, world, node.name, node.record, needs.pool) if node.record else NOTHING_DUE
     moved = entry and entry.work is Work.EVACUATE and not found.machine.evacuating
-    if entry and (entry.work in (Work.UPDATE, Work.REBOOT) or moved):
+    if entry and (entry.work in (Work.UPDATE, Work.REBOOT, Work.SETTINGS) or moved):
         needs.unfinished = entry.work
     elif not found.machine.evacuating:
         needs.hinted = node.alive and bool(node.activity or node.cordon in set(Activity))
     if not (node.alive or found.is_down):
         # It may have slept through a change of control planes. Without that, all has to wait until it is repaired.
         needs.phases = needs.phases if Phase.ENDPOINT in needs.phases else ()
-        if not (needs.phases or needs.unfinished):
+        if not (needs.phases or needs.unfinished or needs.settings.begun):
+            needs.settings = NOTHING_DUE
             needs.problem = f"Node {node.name} is not Ready: {node.readiness.message.rstrip('.')}. Run remediate."

@@ -38,11 +38,13 @@ class Kind(StrEnum):
     AWAIT_JOIN = auto()
     FINISH_JOIN = auto()
     CONFIGURE = auto()
+    APPLY_SETTINGS = auto()
     HOOK = auto()
     MAP_ENDPOINTS = auto()
 
     ANNOUNCE_VERSION = auto()
     UPGRADE_COMPONENTS = auto()
+    UPGRADE_CONTAINERD = auto()
     UPGRADE_KUBELET = auto()
     REMOVE_MEMBER = auto()
 
@@ -52,7 +54,14 @@ class Kind(StrEnum):
     RENEW_KUBELET = auto()
     APPROVE = auto()
 
+    CHOOSE_KEY = auto()
+    LOAD_KEYS = auto()
+    ANNOUNCE_ENCRYPTION = auto()
+    REWRITE = auto()
+    END_ENCRYPTION = auto()
+
     CONFIGURE_CLUSTER = auto()
+    SET_FRONT = auto()
     SET_TOKEN = auto()
     REVOKE_TOKENS = auto()
     REMOVE_KUBECONFIG = auto()
@@ -69,9 +78,9 @@ class Kind(StrEnum):
 class Stage(IntEnum):
     """A stage begins when all of the one before has ended."""
 
-    MEND = auto()  # What changes on running nodes, and machines that are off.
+    MEND = auto()  # Labels, nodes' ways to the API and to pods, and machines that are off.
     CLEAR = auto()  # What stands in the way: begun removals, dead members.
-    SETTLE = auto()  # Joins that lack only their end, and the cluster's shared settings.
+    SETTLE = auto()  # Joins that lack only their end, renewals, and the settings of nodes and of the cluster.
     COMPONENTS = auto()
     NEW_CONTROL_PLANES = auto()
     ADD_ONS = auto()

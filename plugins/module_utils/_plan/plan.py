@@ -35,6 +35,7 @@ class Action(StrEnum):
     JOIN = auto()
     REPLACE = auto()
     CONFIGURE = auto()
+    ENCRYPT = auto()
     LABEL = auto()
     APPROVE = auto()
     RECORD = auto()
@@ -44,6 +45,19 @@ class Action(StrEnum):
 
 
 REMOVALS = (Action.REMOVE_FIRST, Action.REMOVE)
+# The job of node_bootstrap.
+ON_NODES = (
+    Action.CONFIGURE_CLUSTER,
+    Action.INIT,
+    Action.JOIN,
+    Action.CONFIGURE,
+    Action.ENCRYPT,
+    Action.LABEL,
+    Action.RENEW,
+    Action.APPROVE,
+    Action.TIDY,
+    Action.RECORD,
+)
 
 
 @dataclass(frozen=True)

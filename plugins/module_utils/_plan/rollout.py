@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from .._model.containerd import needs_newer_containerd
 from .._model.journal import Work
 from .._model.naming import number_of, some
 from .._model.node import Activity
@@ -143,6 +144,9 @@ class Rollout:
         if needs.version:
             chain.wait_for(*self._upgrades)
             before += [] if components else [(Kind.UPGRADE_COMPONENTS, {"version": str(pool.kubernetes_version)})]
+            if node and pool.kubernetes_version and needs_newer_containerd(node, pool.kubernetes_version):
+                deeds.append((Kind.UPGRADE_CONTAINERD, {}))
+                needs.version = [*needs.version, Change("containerd", str(node.containerd), "Docker's newest")]
             deeds.append((Kind.UPGRADE_KUBELET, {"version": str(pool.kubernetes_version)}))
             refusal = self._world.facts.problem or self._skew
             if needs.problem and not begun:

@@ -110,7 +110,7 @@ class Sequences:
             # An emulated API server is too slow for two joins at once.
             chain.add(Kind.JOIN, subject, budgets=[Budget("joins under emulation", 1)] * self.world.emulated)
         chain.add(Kind.FINISH_JOIN, subject)
-        if self.cluster.approves_serving_requests:
+        if self.cluster.asks_for_serving_certificates(pool):
             chain.add(Kind.APPROVE, subject)
         if noted or entry or Pause.AFTER_JOIN in self._pauses:
             self.end_arrival(chain, subject)
@@ -174,6 +174,11 @@ class Sequences:
     def volumes(self, name: str) -> dict[str, Any]:
         """The argument by which an operation that loses them has them approved."""
         return {"volumes": list(claims)} if (claims := self.world.volumes.get(name)) else {}
+
+    def api_outage(self, *, etcd: bool, server: bool) -> list[str]:
+        """The words for it, if a restart of these on one control plane takes the API away."""
+        count = len(self.world.control_plane_nodes)
+        return ["the API will be away meanwhile"] * ((etcd and count <= 2) or (server and count == 1))
 
     def is_dead_member(self, name: str) -> bool:
         member = self.world.member_of(name)
@@ -246,7 +251,8 @@ class Sequences:
         entry = entry if entry and entry.work is work else None
         gate = Gate.DISTURB if self.has_api and self.world.is_control_plane(name) else Gate.NONE
         drains = work is not Work.REPAIR and name in self.world.nodes
-        start = len(chain.added)
+        # An update of the same node may follow in the plan, and no two operations may be alike.
+        start, own = len(chain.added), {"work": str(work)} if work is Work.SETTINGS else {}
         if deeds:
             self.mark(chain, name, work, *(Pause.BEFORE_DRAIN, Pause.AFTER_DRAIN, Pause.BEFORE_RELEASE) * drains)
             for kind, arguments in before:
@@ -263,8 +269,8 @@ class Sequences:
             self.hook(chain, subject, Moment.UPGRADE, "after")
         if drains:
             chain.add(Kind.ABANDON, subject, undoes=chain.added[start:], work=str(work))
-            self._pause(chain, subject, Pause.BEFORE_RELEASE, entry)
-        self.release(chain, name)
+            self._pause(chain, subject, Pause.BEFORE_RELEASE, entry, **own)
+        self.release(chain, name, **own)
 
     def hook(self, chain: Chain, subject: Subject, moment: Moment, when: str) -> list[Operation]:
         """The user's script, if the machine's pool has one there."""
@@ -300,6 +306,7 @@ class Sequences:
         behind = world.facts.record.get("endpoints") not in (None, ",".join(world.api_addresses))
         moves = [op.id for op in joins if op.pool in control_planes]
         moves += [op.id for op in operations if op.kind is (Kind.DELETE_NODE if behind else Kind.MAP_ENDPOINTS)]
+        moves += [op.id for op in operations if op.kind is Kind.SET_FRONT]
         closing = []
         if joins:
             closing.append(Chain(stage=Stage.END).add(Kind.REVOKE_TOKENS, closes=[op.id for op in joins]))

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from .._errors import Stale, Unanswered
 from .._kube.nodes import report
+from .._model.encryption import PLAIN, Keys
 from .._model.node import Node
 from .._model.ranges import as_built
 from .._model.spec import MachineSpec, PoolSpec
@@ -28,6 +29,7 @@ class RunContext:
 
     boots: for each machine that this run has restarted, the boot ID from before.
     login_keys: those for new machines, by pool. noted: the pools whose settings the journal has.
+    encryption: the key that a change of it leads to, and what all control planes had.
     timings: the seconds that each phase took, by machine. warnings: the machines that each is about.
     """
 
@@ -40,6 +42,7 @@ class RunContext:
         self.login_keys: dict[str, list[str]] = {}
         self.noted: set[str] = set()
         self.uncordoned: set[str] = set()
+        self.encryption = PLAIN, Keys()
         self.boots: dict[str, str] = {}
         self.timings: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         self.warnings: dict[str, list[str]] = {}

@@ -1,2 +1,3 @@
 ---
 machinist_check_timeout: 0
+machinist_deep: false

@@ -14,6 +14,10 @@ argument_specs:
         description: How many seconds to wait for all checks to pass.
         type: int
         default: 0
+      machinist_deep:
+        description: Whether files of ours that were changed by hand fail the check.
+        type: bool
+        default: false
       machinist_names:
         description: Only these machines. An empty list is none.
         type: list

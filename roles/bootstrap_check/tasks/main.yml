@@ -5,6 +5,7 @@
     credentials: "{{ machinist_credentials }}"
     names: "{{ machinist_names | default(omit) }}"
     pools: "{{ machinist_pools }}"
+    deep: "{{ machinist_deep }}"
     timeout: "{{ machinist_check_timeout }}"
   register: machinist_check
   when: __machinist_leads

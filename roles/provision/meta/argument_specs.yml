@@ -23,6 +23,10 @@ argument_specs:
         description: Whether later plays find the machines in the inventory; see docs/inventory.md.
         type: bool
         default: true
+      machinist_deep:
+        description: Whether files of ours that were changed by hand are put back. It logs in to every node.
+        type: bool
+        default: false
       machinist_names:
         description: Only these machines. An empty list is none.
         type: list

@@ -5,6 +5,7 @@
     credentials: "{{ machinist_credentials }}"
     names: "{{ machinist_names | default(omit) }}"
     pools: "{{ machinist_pools }}"
+    deep: "{{ machinist_deep }}"
     confirm: "{{ machinist_confirm }}"
     forget: "{{ machinist_forget }}"
     inventory: "{{ __machinist_adds_hosts }}"

@@ -56,6 +56,14 @@ def public_keys(ssh: Ssh, credentials: Credentials) -> list[str]:
     return list(dict.fromkeys(lines or _agent_lines() or _default_lines(passphrase)))
 
 
+def keys_in_use(ssh: Ssh, credentials: Credentials) -> list[str]:
+    """As far as they can be read. A login may have needed none of them."""
+    try:
+        return public_keys(ssh, credentials)
+    except InvalidInput:
+        return []
+
+
 def keys_to_admit(ssh: Ssh, credentials: Credentials) -> list[str]:
     """Those that get root on a new machine: the ones that the user named, or the only one at hand."""
     keys = public_keys(ssh, credentials)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Collection
+
 from ..._host import kubeadm
+from ..._host.encryption import new_key, new_secret, read_key_file
 from ..._host.kubeadm_config import Invitation
 from ..._host.runtime import pause_image_script
 from ..._host.script import Script
 from ..._host.shell import output_of
+from ..._model.encryption import Keys, wanted_resources
 from ..._model.phases import Phase
 from ..._model.spec import PoolSpec
 from ..._model.values import Version
@@ -22,6 +27,7 @@ class Kubeadm(Method):
         host.run(host.scripts.host(facts))
         if not host.probe.joined:
             host.install(kubeadm=host.scripts.kubeadm_version(facts), kubelet=host.pool.kubernetes_version)
+        host.add_extras()
         host.run(host.scripts.runtime(facts))
 
     def init_script(self, host: Visit, facts: ClusterFacts) -> Script:
@@ -29,14 +35,25 @@ class Kubeadm(Method):
         if Phase.ENDPOINT in host.session.declared.phases(host.pool, facts):
             host.run(host.scripts.endpoint(facts, [host.address]))
         version, interface = host.scripts.kubeadm_version(facts), host.probe.addresses[host.address]
-        return kubeadm.init_script(host.inputs(), version, facts.endpoint, interface)
+        keys, key, secret = "", new_key(), new_secret()
+        if resources := wanted_resources(host.session.cluster, None):
+            host.session.progress.hide(secret)
+            keys = Keys(dict.fromkeys(resources, key), {key: secret}).encode()
+        return kubeadm.init_script(host.inputs(), version, facts.endpoint, interface, keys)
 
     def join_script(self, host: Visit, invitation: Invitation) -> Script:
-        return kubeadm.join_script(host.inputs(), invitation, host.probe.addresses[host.address])
+        """kubeadm carries the CAs to a control plane, but not the keys of encryption."""
+        api = host.session.api
+        keys = (
+            api.ask("the keys", lambda _: read_key_file(api.control_plane.shell)) if host.pool.is_control_plane else ""
+        )
+        return kubeadm.join_script(host.inputs(), invitation, host.probe.addresses[host.address], keys)
 
-    def upload_configuration(self, host: Visit, facts: ClusterFacts) -> None:
+    def upload_configuration(self, host: Visit, facts: ClusterFacts, add_ons: Collection[str]) -> None:
         api, version = host.session.api, host.scripts.kubeadm_version(facts)
-        script = kubeadm.upload_configuration_script(host.inputs(), version, facts.endpoint)
+        script = kubeadm.upload_configuration_script(
+            dataclasses.replace(host.inputs(), encrypts=facts.encrypts), version, facts.endpoint, add_ons
+        )
         api.ask("the upload of kubeadm's settings", lambda _: output_of(host.shell, script, timeout=api.patience))
 
     def upgrade_components(self, host: Visit, version: Version, *, whole_cluster: bool) -> None:

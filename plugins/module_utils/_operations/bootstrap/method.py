@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..._host.kubeadm_config import Invitation
 from ..._host.script import Script
@@ -34,8 +34,8 @@ class Method:
     def join_script(self, host: Visit, invitation: Invitation) -> Script:
         raise NotImplementedError
 
-    def upload_configuration(self, host: Visit, facts: ClusterFacts) -> None:
-        """Make the cluster's shared settings those that are declared."""
+    def upload_configuration(self, host: Visit, facts: ClusterFacts, add_ons: Collection[str]) -> None:
+        """Make the cluster's shared settings, and those of these add-ons, the declared ones."""
 
     def upgrade_components(self, host: Visit, version: Version, *, whole_cluster: bool) -> None:
         """The part of an upgrade that needs no drain."""

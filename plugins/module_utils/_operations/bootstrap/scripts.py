@@ -20,7 +20,8 @@ class SetupScripts(Method):
     sets_provider_id = False
 
     def install(self, host: Visit, facts: ClusterFacts) -> None:
-        """Its startup script does that."""
+        """Its startup script does the rest."""
+        host.add_extras()
 
     def init_script(self, host: Visit, facts: ClusterFacts) -> Script:
         return in_place_of_kubeadm(_script(host, "startup"), "init")

@@ -36,6 +36,7 @@ class UserData(Method):
             Phase.TRUST: scripts.trust(facts),
             Phase.HOST: scripts.host(facts),
             Phase.PACKAGES: scripts.job(packages),
+            Phase.EXTRAS: scripts.extras(),
             Phase.RUNTIME: scripts.runtime(facts),
             Phase.ENDPOINT: scripts.endpoint(facts, view.api_addresses),
             Phase.KUBEADM: scripts.job(unattended_join_script(inputs, invitation, subnet)),
