@@ -78,6 +78,19 @@ RULES = [
     ("a serving request's names", "_model/certificates.py", "if name not in allowed]", "if False]"),
     ("kubeadm's word before a drain", "_operations/validation.py", "    elif result.status:", "    elif False:"),
     ("the pod network is proved", "_operations/joining.py", "prove_pod_network(context, found, node, timeout)", "pass"),
+    ("settings pass the gate", "_plan/settings.py", "gate=Gate.DISTURB if disturbs else Gate.NONE", "gate=Gate.NONE"),
+    ("settings go to one worker first", "_plan/settings.py", "rank + (needs is not group[0])", "rank"),
+    ("settings are uploaded after they were borne", "_plan/housekeeping.py", "rank=UPLOAD, after=borne", "rank=0"),
+    ("settings that have begun are noted", "_operations/settings.py", "write_record(context, host.found, _begun(record, update))", "pass"),
+    ("settings that were half uploaded", "_model/declaration.py", "if UPLOADING in record:", "if False:"),
+    ("settings of processors take a drain", "_plan/settings.py", "drains = Part.CONTAINERS in update.renders", "drains = False"),
+    ("settings of the issuer need confirmation", "_plan/settings.py", "* due.concerns(Part.ISSUER)", "* 0"),
+    ("settings: a later endpoint must answer", "_operations/phases.py", "if result.status else", "if False else"),
+    ("encryption: all read before one writes", "_model/encryption.py", "goal if turn is Turn.WRITE else", "goal if True else"),
+    ("encryption: no key goes while it is needed", "_operations/encryption.py", "if not places:", "if not (places and rounds_left):"),
+    ("encryption: every control plane gets the key", "_operations/encryption.py", "if names != list(operation.others) or", "if False and"),
+    ("encryption: a join brings the keys", "_host/kubeadm.py", "invitation)]), interface, keys)", 'invitation)]), interface, "")'),
+    ("encryption: no other provider over ours", "_model/unchangeable.py", "if has_own_provider(cluster) and", "if False and"),
 ]  # fmt: skip
 
 

@@ -5,11 +5,12 @@ import subprocess
 import tomllib
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._host.runtime import runtime_script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
 
 from tests.lab import debian
 from tests.lab.fake_root import FakeRoot
-from tests.unit.test_host_scripts import COMPANY, CONFIG, DOCKER, NEW, PASSWORD, configure
+from tests.unit.test_host_scripts import COMPANY, CONFIG, CREDENTIALS, DOCKER, NEW, PASSWORD, configure
 
 
 @pytest.fixture(params=debian.CONTAINERD_SUITES)
@@ -46,3 +47,26 @@ def test_it_has_all_our_settings(host, found):
     assert (images.get("sandbox_image") or images["pinned_images"]["sandbox"]) == "registry.k8s.io/pause:3.10"
     assert images["registry"]["config_path"] == "/etc/containerd/certs.d"
     assert images["registry"]["configs"]["registry-1.docker.io"]["auth"]["password"] == PASSWORD
+
+
+@pytest.mark.parametrize("found", ["debian's", "its default"])
+def test_declared_keys_are_merged_and_leave_no_trace(host, found):
+    host.write(CONFIG, host.packaged if found == "debian's" else containerd(host, "config default"))
+    host.apply(configure(COMPANY))
+    before = host.read(CONFIG)
+    plugin = "io.containerd.grpc.v1.cri" if tomllib.loads(before)["version"] == 2 else "io.containerd.cri.v1.runtime"
+    other = {"runtime_type": "io.containerd.runsc.v1", "pod_annotations": ['a # ] "b', "é'["]}
+    declared = {"oom_score": -5, "plugins": {plugin: {"containerd": {"runtimes": {"other": other, "runc": other}}}}}
+    script = runtime_script(COMPANY, CREDENTIALS, NEW, declared)
+    host.apply(script)
+
+    dump = tomllib.loads(containerd(host, "config dump"))
+    runtimes = (dump["plugins"].get("io.containerd.cri.v1.runtime") or dump["plugins"][plugin])["containerd"][
+        "runtimes"
+    ]
+    assert dump["oom_score"] == -5
+    assert runtimes["other"].items() >= other.items() <= runtimes["runc"].items()
+    assert runtimes["runc"]["options"]["SystemdCgroup"] is True
+    assert "systemctl restart containerd.service" not in host.apply(script)
+    host.apply(configure(COMPANY))
+    assert host.read(CONFIG) == before

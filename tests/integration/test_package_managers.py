@@ -6,11 +6,16 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._host.packages import packages_script
+from ansible_collections.machinist.k8s.plugins.module_utils._host.extras import extras_script
+from ansible_collections.machinist.k8s.plugins.module_utils._host.packages import (
+    newer_containerd_script,
+    packages_script,
+)
 from ansible_collections.machinist.k8s.plugins.module_utils._host.reboot import update_script, why_reboot
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Result
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Packages
+from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import PoolSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
 
 from tests.lab import debian
@@ -168,6 +173,48 @@ def test_dockers_containerd_on_apt(host):
     host.publish_debs("docker/linux/debian", dockers, "renewed", suite="trixie")
     assert host.install(NEW, replace(MIRROR, containerd="docker")) == ""
     assert host.sh("dpkg-query -W containerd.io").split() == ["containerd.io", "2.2.0-1.1"]
+
+
+def containerd(name, version):
+    return name, version, {"usr/bin/containerd": f"#!/bin/sh\necho containerd {name} v{version} abc\n"}
+
+
+def with_own_source(host, family, packages):
+    if family == "apt":
+        host.publish_debs("own", packages, "renewed")
+        host.sh("echo 'deb [trusted=yes] file:///srv/own ./' > /etc/apt/sources.list; apt-get -qq update")
+        return "apt-get -qy install"
+    host.sh("rm /usr/bin/apt-get; echo ID=rocky > /etc/os-release; mkdir -p /etc/dnf/vars /etc/yum.repos.d")
+    host.write("etc/dnf/vars/releasever", "9")
+    host.publish_rpms("own", packages)
+    host.write("etc/yum.repos.d/own.repo", "[own]\nbaseurl=file:///srv/own\ngpgcheck=0\n")
+    return "dnf -qy install"
+
+
+@pytest.mark.parametrize("family", ["apt", "dnf"])
+def test_containerd_1_gives_way_to_dockers(host, family):
+    old = containerd("containerd" if family == "apt" else "containerd.io", "1.7.28")
+    host.sh(f"{with_own_source(host, family, [old])} {old[0]}")
+    if family == "apt":
+        host.publish_debs("docker/linux/debian", [containerd("containerd.io", "2.2.0")], "renewed", suite="trixie")
+    else:
+        host.publish_rpms(f"docker/linux/centos/9/{host.sh('uname -m')}/stable", [containerd("containerd.io", "2.2.0")])
+        host.sh("cp /renewed.asc /srv/docker/linux/centos/gpg")
+    done = host.run(newer_containerd_script(MIRROR))
+    assert (done.returncode, host.sh("containerd --version")) == (0, "containerd containerd.io v2.2.0 abc"), done.stdout
+
+
+@pytest.mark.parametrize("family", ["apt", "dnf"])
+def test_extra_packages_go_with_their_key_unless_they_were_there_before(host, family):
+    def declare(*names):
+        done = host.run(extras_script(PoolSpec(name="work", packages=Packages(extra=names)), []))
+        assert done.returncode == 0, done.stdout
+        return host.sh("cd /usr/bin; ls ours theirs 2> /dev/null || true").split()
+
+    install = with_own_source(host, family, [one_program(name, "1", name) for name in ("ours", "theirs")])
+    host.sh(f"{install} theirs")
+    assert declare("ours", "theirs") == ["ours", "theirs"]
+    assert declare() == ["theirs"]
 
 
 def test_a_download_takes_the_place_of_a_package_once_it_has_its_checksum(with_containerd):

@@ -76,6 +76,7 @@ class ApiServer:
         self.ca_pem = self._sign(self._ca_name, self._ca_key, x509.BasicConstraints(ca=True, path_length=None))
         self.port, self._etcd_port, self._peer_port = free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
+        self.etcd_url = f"http://127.0.0.1:{self._etcd_port}"
         self.folder.mkdir(parents=True, exist_ok=True)
         self.kubeconfig = self.kubeconfig_for(ADMIN)
         self.client = connect(str(self.kubeconfig))

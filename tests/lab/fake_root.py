@@ -14,9 +14,11 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import R
 from tests.lab.repository import CNI_PLUGINS, program
 
 TOOLS = "awk bash cat chmod chown cp cut env flock grep id install ln mkdir mktemp mv rm rmdir sed sha256sum stat touch"
+TOOLS += " base64 find sleep sort sync tail"
 
 _ENTER = """
 mount --bind /usr "$1/host" && mount -o remount,bind,ro "$1/host" && mount --bind /dev/null "$1/dev/null" &&
+mount --rbind /proc "$1/processes" &&
 exec chroot "$1" /usr/bin/env -i PATH=/usr/bin /usr/bin/bash /script
 """
 
@@ -84,7 +86,7 @@ class FakeRoot:
         if not _has_namespaces():
             pytest.skip("needs user namespaces")
         self.folder, self.uploads = folder, []
-        for name in ("host", "tmp", "run", "state", "usr/bin", "usr/lib"):
+        for name in ("host", "processes", "tmp", "run", "state", "usr/bin", "usr/lib"):
             (folder / name).mkdir(parents=True)
         links = {"bin": "usr/bin", "lib": "usr/lib", "lib64": "host/lib64", "usr/lib64": "/host/lib64"}
         for library in (*Path("/usr/lib").glob("*-linux-gnu"), *Path("/usr/lib").glob("ld-linux*")):
@@ -98,6 +100,8 @@ class FakeRoot:
         for name, body in STAND_INS.items():
             self.write(f"/usr/bin/{name}", recording(name, body))
         self.write("/dev/null", "")
+        self.path("/dev/fd").symlink_to("/processes/self/fd")
+        self.write("/proc/sys/kernel/random/boot_id", "boot\n")
         self.write("/etc/os-release", "ID=rocky\n")
         self.write("/state/containerd-version", "1.7.28")
         self.write("/packages/containerd.io/etc/containerd/config.toml", 'disabled_plugins = ["cri"]\n')

@@ -105,6 +105,7 @@ def debian_package(folder, name, version, tree):
     """Its file, in `folder`. `tree` has texts, or the paths of programs."""
     control = f"Package: {name}\nVersion: {version}-1.1\nArchitecture: all\nMaintainer: -\nDescription: -\n"
     control += "Depends: kubernetes-cni\n" * (name == "kubelet")
+    control += "Conflicts: containerd\nReplaces: containerd\n" * (name == "containerd.io")
     package = folder / f"{name}_{version}-1.1_all.deb"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         for path, content in {**tree, "DEBIAN/control": control}.items():

@@ -59,22 +59,30 @@ last_words() {{ # NAME; of its latest container that has said anything
   journalctl -u kubelet -n 200 -o cat 2> /dev/null | grep '^E' | grep -F "$1" | tail -n 2 | cut -c 1-400 || true
 }}
 # Right after a change the old process still answers, and a new one may answer before it fails.
+# Each start leaves a log, and counting those costs a busy machine nothing.
 await_component() {{ # NAME OLD_IDS [MOST_STARTS]
-  local started=$SECONDS good=0 id newer=()
+  local started=$SECONDS good=0 starts=0 old=$2 file logs
+  logs=$(echo /var/log/pods/kube-system_"$1-$NODE"_*/"$1"/*.log)
   echo "Waiting for $1."
-  while ((good < 3)); do
-    if [ -z "$(running_among "$2")" ] && answers "$1"; then good=$((good + 1)); else good=0; fi
+  while true; do
+    [ -z "$old" ] || old=$(running_among "$old")
+    if [ -z "$old" ] && answers "$1"; then good=$((good + 1)); else good=0; fi
+    ((good < 3)) || return 0
+    for file in /var/log/pods/kube-system_"$1-$NODE"_*/"$1"/*.log; do
+      [[ $logs == *"$file"* ]] || logs+=" $file" starts=$((starts + 1))
+    done
     if ((good == 0)); then
-      for id in $(containers "$1"); do [[ $2${{newer[*]}} == *"$id"* ]] || newer+=("$id"); done
-      ((${{#newer[@]}} <= ${{3:-1000}})) || fail "$1 keeps failing. Its last words:"$'\n'"$(last_words "$1")"
+      ((starts <= ${{3:-1000}})) || fail "$1 keeps failing. Its last words:"$'\n'"$(last_words "$1")"
       ((SECONDS < started + PATIENCE)) || fail "Waited $PATIENCE s for $1. Its last words:"$'\n'"$(last_words "$1")"
     fi
-    sleep 3
+    sleep 4
   done
 }}
 lease() {{
+  local server
+  server=$(sed -n 's/^ *server: //p' $K/kubelet.conf 2> /dev/null) || return
   ask --cacert $K/pki/ca.crt --cert $KUBELET_PEM \
-    "$(sed -n 's/^ *server: //p' $K/kubelet.conf)/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/$NODE" |
+    "$server/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/$NODE" |
     grep -o '"renewTime": *"[^"]*"'
 }}
 kubelet_answers() {{

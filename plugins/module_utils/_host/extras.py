@@ -129,7 +129,7 @@ drop_other_packages() { # Only those that we installed, and never one that anoth
   for name in "${leaving[@]}"; do rm "$OWN/installed/$name"; done
 }
 settle_keys() { # LIST; the keys on it go unless they are declared. IN_USE are those that we log in with.
-  local content wanted key line present add='' remove='' stays
+  local content wanted key line present add='' remove='' kept='' stays
   read_file $OWN/keys
   wanted=$content
   read_file "$1"
@@ -147,12 +147,13 @@ settle_keys() { # LIST; the keys on it go unless they are declared. IN_USE are t
     [[ $wanted != *"$key"* && $present == *"$key"* ]] || continue
     if [[ $IN_USE == *"$key"* || ! $add$(grep -vF -- "$key" <<< "$stays") =~ [^[:space:]] ]]; then
       warn "the key ...${key: -12} stays, as we log in with it. Once another does, ssh_keys removes it."
+      kept+=$key$'\n'
     else
       remove+=$key$'\n' stays=$(grep -vF -- "$key" <<< "$stays" || true)
     fi
   done
   [ -z "$add$remove" ] || change_keys "$add" "${remove%$'\n'}"
-  while read -r _ key _; do echo "$key"; done <<< "$wanted" > $OWN/had-keys
+  { printf %s "$kept"; while read -r _ key _; do echo "$key"; done <<< "$wanted"; } > $OWN/had-keys
 }
 """
 )
