@@ -51,7 +51,10 @@ if [[ $content =~ /kube-apiserver:v([0-9]+\.[0-9]+\.[0-9]+) ]]; then found=${BAS
   find_version kubeadm
 fi
 CONFIG=${CONFIG/\"kubernetesVersion\": \"v0.0.0\"/\"kubernetesVersion\": \"v$found\"}
-printf %s "${CONFIG/\"@PKI@\"/\"$K/pki\"}" > "$aside/configuration"
+# kubeadm would take a worker's ca.crt, which has no key, for an external CA, and miss a control plane's certificates.
+pki=$K/pki
+[ -e $K/admin.conf ] && [ -e $pki/apiserver.crt ] || pki=$aside/nothing
+printf %s "${CONFIG/\"@PKI@\"/\"$pki\"}" > "$aside/configuration"
 phase() { # WORDS...
   local output
   output=$(kubeadm init phase "$@" 2>&1) ||
@@ -74,7 +77,7 @@ said=$(kubeadm config validate --config "$aside/configuration" 2>&1) || fail "ku
 if renders kubelet; then
   render kubelet-start
   read_rendered config.yaml
-  kubelet_config=$content
+  kubelet_config=${content//"$pki"/$K/pki}
   read_rendered kubeadm-flags.env
   kubelet_flags=$content
   require_same '^cgroup(Driver|Root): .*' /var/lib/kubelet/config.yaml "$kubelet_config"

@@ -78,11 +78,11 @@ class Declaration:
             joins_by_itself = [self.digest_of(phase, pool) for phase in (Phase.TRUST, Phase.RUNTIME, Phase.KUBEADM)]
             joins_by_itself += ["tunnel"] * self.cluster.network.tunnel
             joins_by_itself += [self.digest_of(Phase.EXTRAS, pool)] * pool.has_extras
-        keys = [] if pool.logs_in else list(filter(None, [pool.ssh.authorized_keys]))
+            joins_by_itself += pool.ssh.authorized_keys
         return {
             **({"disks": pool.disks} if pool.disks else {}),
             "image": (pool.image, pool.image_checksum.lower()),
-            "cloud_init": (pool.cloud_init, pool.user_data, joins_by_itself, *keys),
+            "cloud_init": (pool.cloud_init, pool.user_data, joins_by_itself),
         }
 
     def target_of(self, pool: PoolSpec) -> str:

@@ -64,7 +64,7 @@ def build_settings(declared: Declaration, pool: PoolSpec) -> Settings:
         "disks": {disk.name: format_size(disk.size) for disk in pool.disks},
         "cloud_init": {k: v if k in _HARMLESS_CLOUD_CONFIG else _Secret(v) for k, v in pool.cloud_init.items()},
         "user_data": pool.user_data and _Secret(pool.user_data),
-        "ssh.authorized_keys": {} if pool.logs_in else _keys(pool),
+        "ssh.authorized_keys": _keys(pool) if pool.bootstrap is Bootstrap.CLOUD_INIT else {},
         pool.backend: without_files(pool.settings),
     }
     settings = _flat(parts)

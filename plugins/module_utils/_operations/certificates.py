@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 
 from .._errors import MachinistError, TimedOut
 from .._host.certificates import kubelet_login_script, read_certificates, renewal_script, sign_for_kubelet
@@ -23,7 +22,6 @@ from .phase_scripts import once
 from .visit import Visit, visit
 
 REQUEST_SECONDS = 60
-RESTART_SECONDS = 3
 
 
 def renew(context: RunContext, operation: Operation) -> None:
@@ -66,11 +64,9 @@ def approve_request(context: RunContext, operation: Operation) -> None:
     """Whichever is the kubelet's newest now. A node works without it, so none and an unsound one are only warnings."""
     session, found = context.session, require_owned(context, operation)
 
-    began = time.monotonic()
-
     def attempt(client: KubeClient) -> bool | NotYet:
         item = newest_requests(client).get(found.name)
-        if item is None and "after_restart" in operation.arguments and time.monotonic() > began + RESTART_SECONDS:
+        if item is None and "after_restart" in operation.arguments:
             return True  # It has its certificate from before.
         if item is None or not (request := parse_request(item)).pending:
             return (
