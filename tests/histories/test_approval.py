@@ -10,7 +10,7 @@ from tests.histories.scenes import after_write, changes, destroyed, hang, machin
 from tests.histories.shop import VERSIONS
 from tests.histories.world import Disk
 
-NEW_FLAGS = {"kubelet_args": {"max-pods": "50"}}
+NEW_FLAGS = {"kubelet_args": {"root-dir": "/data"}}  # Only a new machine can have it.
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ SCENES += [repair_the_first_control_plane, change_settings, rotate_the_key]
 def test_a_kill_before_and_after_every_write(new_history, scene):
     undisturbed = new_history(0)
     writes = undisturbed.attempt(scene(undisturbed)[0])
-    assert writes > 10
+    assert writes >= 10
     for number in range(1, writes + 1):
         for fault in FAULTS:
             history = new_history(0)

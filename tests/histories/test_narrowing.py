@@ -40,7 +40,10 @@ def test_a_canary_with_pauses_finishes_what_it_brought_along(shop):
 def test_a_replaced_canary_gets_the_new_shared_settings(shop):
     settle(shop, cp=1, work=2)
     shop.declaration["kubeadm"] = {"kubelet_configuration": {"maxPods": 50}}
-    assert steps(shop, names=["shop-work-0"]) == [("configure_cluster", ""), ("replace", "shop-work-0")]
+    assert steps(shop, names=["shop-work-0"]) == [("configure", "shop-work-0")]
+    shop.pool("work")["rollout"] = {"strategy": "replace"}
+    brought = [("configure", "shop-cp-0"), ("configure_cluster", "")]
+    assert steps(shop, names=["shop-work-0"]) == [*brought, ("replace", "shop-work-0")]
 
 
 @pytest.mark.parametrize("module", ["cluster_apply", "node_upgrade", "node_remediate", "machine_evacuate"])

@@ -25,6 +25,8 @@ def load(shop, patch=None):
     )
     world.members, world.objects = [EtcdMember(**member) for member in state["members"]], state["objects"]
     world.numbers, world.clusters_started, SCHEDULER.now = itertools.count(state["number"]), 1, state["now"]
+    for computer in world.computers:
+        computer.disk.flags = {"kubelet": {"max-pods": "50"}} if "-work-" in computer.name else {}
     # Each test process makes a CA of its own.
     public = world.objects[CLUSTER_INFO]["data"]
     public["kubeconfig"] = re.sub(r'"LS0t[^"]*"', f'"{authority("ours")}"', public["kubeconfig"])
@@ -50,6 +52,13 @@ def test_its_old_values_are_not_recorded(old):
     old.pool("work")["image"] = "two"
     changed = [step["changes"] for step in old.call("cluster_plan")["steps"]]
     assert [{"key": "image", "old": "(not recorded)", "new": "two"}] in changed
+
+
+def test_its_kubelets_get_another_flag_in_place_and_its_secrets_stay_as_they_are(old):
+    old.pool("work")["kubeadm"]["kubelet_args"]["max-pods"] = 60
+    old.rerun(lambda: old.provision(confirm=""))
+    assert sorted(old.world.restarts) == [("shop-work-0", "kubelet"), ("shop-work-1", "kubelet")]
+    assert not destroyed(old) and not any(computer.disk.keys for computer in old.world.computers)
 
 
 def test_its_labels_and_taints_still_leave_with_the_declaration(old):

@@ -59,6 +59,7 @@ def test_a_node_stays_while_kubeadm_rejects_the_settings_of_its_successor(shop):
     shop.list_hosts("rack-a")
     shop.provision()
     shop.pool("rack")["kubeadm"] = {"join_configuration": {"caCertPath": "not-absolute"}}
+    shop.pool("rack")["rollout"] = {"strategy": "replace"}
     shop.world.log.clear()
     with pytest.raises(MachinistError, match=r"pools\[2\]\.kubeadm: kubeadm rejects it, so rack-a stays.*caCertPath"):
         shop.provision()

@@ -101,7 +101,6 @@ class FakeRoot:
             self.write(f"/usr/bin/{name}", recording(name, body))
         self.write("/dev/null", "")
         self.path("/dev/fd").symlink_to("/processes/self/fd")
-        self.write("/proc/sys/kernel/random/boot_id", "boot\n")
         self.write("/etc/os-release", "ID=rocky\n")
         self.write("/state/containerd-version", "1.7.28")
         self.write("/packages/containerd.io/etc/containerd/config.toml", 'disabled_plugins = ["cri"]\n')

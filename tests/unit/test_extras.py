@@ -210,12 +210,8 @@ def test_a_change_that_is_cut_off_is_taken_back(host, by):
         change(("Phase extras", files.text()), ("The hook", "kill -9 $(< /pid) $PPID")), prologue="echo $$ > /pid\n"
     )
     assert host.read("/etc/motd") == "ours"
-    at_boot = Script("boot", f"bash {UNDO}/at-boot")
-    host.apply(at_boot)
-    assert host.read("/etc/motd") == "ours"
-
-    host.write(f"{UNDO}/boot", "an earlier one")
-    host.apply(at_boot if by == "the next boot" else change())
+    unit = host.read("/etc/systemd/system/sysinit.target.wants/machinist-undo.service")
+    host.apply(Script("boot", unit.partition("ExecStart=")[2]) if by == "the next boot" else change())
     assert state(host) == before
 
 

@@ -53,7 +53,7 @@ last_words() {{ # NAME; of its latest container that has said anything
   for file in /var/log/pods/kube-system_"$1-$NODE"_*/"$1"/*.log; do
     if [ -s "$file" ] && [[ -z $latest || $file -nt $latest ]]; then latest=$file; fi
   done
-  if [ -n "$latest" ] && [[ -z ${{UNDO:-}} || $latest -nt $UNDO/boot ]]; then
+  if [ -n "$latest" ] && [[ -z ${{UNDO:-}} || $latest -nt $UNDO/begun ]]; then
     grep -v '^[^ ]* [a-z]* . *$' "$latest" | tail -n 12 | cut -d ' ' -f 4- | cut -c 1-400
   fi
   journalctl -u kubelet -n 200 -o cat 2> /dev/null | grep '^E' | grep -F "$1" | tail -n 2 | cut -c 1-400 || true

@@ -10,6 +10,7 @@ from .._model.encryption import KEY_FILE
 from .._model.values import Version
 from .checksums import DECLARED_FILES
 from .kubeadm_config import (
+    MADE_UP,
     PATCH_LIST,
     PATCHES,
     Invitation,
@@ -156,9 +157,8 @@ def upgrade_script(node: NodeInputs, version: Version, *, whole_cluster: bool) -
 def validation_script(node: NodeInputs, version: Version | None) -> Script:
     """It changes nothing. The address and the invitation are made up."""
     node = dataclasses.replace(node, address="192.0.2.1")
-    invitation = Invitation("192.0.2.2:6443", "abcdef.0123456789abcdef", f"sha256:{'0' * 64}", "0" * 64)
-    shared = init_documents(node, version, invitation.endpoint) if version and not node.cluster.join else []
-    return Script("validate", _VALIDATE, {"CONFIG": render([*shared, join_document(node, invitation)])}, writes=False)
+    shared = init_documents(node, version, MADE_UP.endpoint) if version and not node.cluster.join else []
+    return Script("validate", _VALIDATE, {"CONFIG": render([*shared, join_document(node, MADE_UP)])}, writes=False)
 
 
 def restart_kubelet_script() -> Script:

@@ -60,6 +60,9 @@ class Invitation:
     certificate_key: str = ""
 
 
+MADE_UP = Invitation("192.0.2.2:6443", "abcdef.0123456789abcdef", f"sha256:{'0' * 64}", "0" * 64)
+
+
 def render(documents: Sequence[Document]) -> str:
     """JSON is YAML, and never reads a user's text as another type."""
     return "\n---\n".join(json.dumps(document, indent=1, ensure_ascii=False) for document in documents) + "\n"

@@ -39,7 +39,7 @@ note_found() {{
 # The record goes last, so a reset that is cut off is repeated. A host on which no phase ran is left as it is.
 _RESET = r"""
 if [ -e "$STATE/format" ]; then
-  rm -f "$STATE/joined" "$STATE/phases/"* /etc/systemd/system/kubelet.service.d/05-machinist-undo.conf
+  rm -f "$STATE/joined" "$STATE/phases/"* /etc/systemd/system/{,sysinit.target.wants/}machinist-undo.service
   if [ -e "$STATE/intent" ]; then
     rm -rf /run/cluster-api /etc/kubernetes/patches
     undo_kubeadm

@@ -9,7 +9,17 @@ from typing import Any
 from .._model.sections import Hook
 from .._model.update import Update
 from .._model.values import Version
-from .kubeadm_config import PATCH_LIST, PATCHES, NodeInputs, init_documents, kube_vip_manifest, patch_files, render
+from .kubeadm_config import (
+    MADE_UP,
+    PATCH_LIST,
+    PATCHES,
+    NodeInputs,
+    init_documents,
+    join_document,
+    kube_vip_manifest,
+    patch_files,
+    render,
+)
 from .preparation import BASICS, VERSIONS
 from .script import Script
 from .transaction import CHANGING
@@ -72,7 +82,8 @@ require_same() { # PATTERN FILE TEXT
     fail "A running node cannot change $(grep -oE -- "$1" "$2" <(echo "$3") -h | sort -u | tr '\n' ' ')." \
       "Put it back, or set rollout.strategy: replace."
 }
-said=$(kubeadm config validate --config "$aside/configuration" 2>&1) || fail "kubeadm rejects the settings: $said"
+printf '%s\n' --- "$JOIN" | cat "$aside/configuration" - > "$aside/with-join"
+said=$(kubeadm config validate --config "$aside/with-join" 2>&1) || fail "kubeadm rejects the settings: $said"
 
 if renders kubelet; then
   render kubelet-start
@@ -190,6 +201,7 @@ def kubeadm_settings(
     vip = cluster.kube_vip if is_server else None
     return {
         "CONFIG": render([init, {**shared, "certificatesDir": "@PKI@"}, dict(owners or kubelet)]),
+        "JOIN": render([join_document(node, MADE_UP)]),
         "VIP": kube_vip_manifest(vip, interface, "/etc/kubernetes/admin.conf") if vip else "",
         "PATCHES": PATCHES,
         "PATCH_LIST": PATCH_LIST,

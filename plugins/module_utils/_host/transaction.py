@@ -12,6 +12,7 @@ from .script import STATE, Script
 
 PUT_BACK = 3  # The status of a change that failed, and left the machine as it was.
 UNDO = f"{STATE}/undo"
+BOOT_UNITS = "/etc/systemd/system/{,sysinit.target.wants/}machinist-undo.service"
 
 # For a change: `keep` and `make_due` note the rest of what it takes to undo it.
 CHANGING = (
@@ -38,17 +39,26 @@ restore_files() {{
   done < {UNDO}/paths
   sync
 }}
-drop_undo() {{ rm -rf {UNDO}.over; mv {UNDO} {UNDO}.over; sync; rm -rf {UNDO}.over "$AT_BOOT"; }}
-AT_BOOT=/etc/systemd/system/kubelet.service.d/05-machinist-undo.conf
+drop_undo() {{ rm -rf {UNDO}.over; mv {UNDO} {UNDO}.over; sync; rm -rf {UNDO}.over {BOOT_UNITS}; }}
 """
 
 # A machine that loses power in the middle must not come up with what was never proved.
 _AT_BOOT = f"""{_RESTORE_FILES}
-[ "$(cat {UNDO}/boot)" != "$(cat /proc/sys/kernel/random/boot_id)" ] || exit 0
 restore_files
 sysctl -q --system
-if grep -qx containerd {UNDO}/due; then systemctl --no-block try-restart containerd.service; fi
 drop_undo
+"""
+_BOOT_UNIT = f"""\
+[Unit]
+Description=Undo a change of settings that was cut off
+DefaultDependencies=no
+ConditionPathExists={UNDO}
+After=local-fs.target
+Before=sysinit.target
+
+[Service]
+Type=oneshot
+ExecStart=/bin/bash {UNDO}/at-boot
 """
 
 _ROLL_BACK = r"""
@@ -104,10 +114,11 @@ if lease > /dev/null; then HAD_LEASE=yes; fi
 rm -rf $UNDO.new
 install -d -m 700 $UNDO.new
 printf %s "$UNDO_AT_BOOT" > $UNDO.new/at-boot
-cat /proc/sys/kernel/random/boot_id > $UNDO.new/boot
-touch $UNDO.new/{{paths,due}}
+touch $UNDO.new/{{begun,paths,due}}
 mv $UNDO.new $UNDO
-UNDO='' set_file $AT_BOOT $'[Service]\nExecStartPre=-/bin/bash {UNDO}/at-boot\n' 644
+UNDO='' set_file /etc/systemd/system/machinist-undo.service "$BOOT_UNIT" 644
+mkdir -p /etc/systemd/system/sysinit.target.wants
+ln -sf ../machinist-undo.service /etc/systemd/system/sysinit.target.wants/
 sync
 if ! bash <(printf %s "$CHANGE"); then
   if roll_back; then
@@ -141,6 +152,7 @@ def transaction(
         "CHANGE": change.text(),
         "ROLL_BACK": Script("roll_back", functions + _ROLL_BACK, shared).text(),
         "UNDO_AT_BOOT": _AT_BOOT,
+        "BOOT_UNIT": _BOOT_UNIT,
         "DIGESTS": "".join(f"{phase} {stamp}\n" for phase, stamp in digests.items()),
         "NOTED": "\n".join(noted),
         "IN_USE": " ".join(in_use),

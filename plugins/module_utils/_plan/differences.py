@@ -43,7 +43,7 @@ def needing_replacement(declared: Declaration, world: World, found: FoundMachine
         changes += changes_between(old, build_settings(declared, pool), built, pool.backend)
     if node and node.record and node.complete and not world.is_stale(node):
         due = due_on(declared, world, node.name, node.record, pool)
-        changes += of_phases(declared, world, node, pool, due.changed) if due.needs_new_machine(pool) else ()
+        changes += of_phases(declared, world, node, pool, due.changed) if changes or due.needs_new_machine(pool) else ()
     if node and pool.bootstrap is Bootstrap.CLOUD_INIT and world.is_stale(node):
         changes.append(BLANK_DISK)
     if changes or pool.rollout.strategy == "replace" or pool.bootstrap is Bootstrap.CLOUD_INIT:
