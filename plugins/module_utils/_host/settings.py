@@ -63,7 +63,7 @@ fi
 CONFIG=${CONFIG/\"kubernetesVersion\": \"v0.0.0\"/\"kubernetesVersion\": \"v$found\"}
 # kubeadm would take a worker's ca.crt, which has no key, for an external CA, and miss a control plane's certificates.
 pki=$K/pki
-[ -e $K/admin.conf ] && [ -e $pki/apiserver.crt ] || pki=$aside/nothing
+[ -e $pki/apiserver.crt ] || pki=$aside/nothing
 printf %s "${CONFIG/\"@PKI@\"/\"$pki\"}" > "$aside/configuration"
 phase() { # WORDS...
   local output
@@ -71,9 +71,14 @@ phase() { # WORDS...
     fail "kubeadm rejects the settings: $(grep -v '^\[' <<< "$output" | tail -n 12)"
 }
 render() { KUBEADM_INIT_DRYRUN_DIR=$aside phase "$@" --dry-run --config "$aside/configuration"; }
-read_rendered() { # NAME; an older kubeadm makes a folder of its own in ours
+read_rendered() { # NAME; kubeadm 1.31 makes a folder of its own in ours
   local file
-  for file in "$aside/$1" "$aside"/kubeadm-*/"$1"; do if [ -s "$file" ]; then read_file "$file"; return; fi; done
+  for file in "$aside/$1" "$aside"/{,tmp/}kubeadm-*/"$1"; do
+    [ -s "$file" ] || continue
+    read_file "$file"
+    content=${content//"$pki"/$K/pki}
+    return
+  done
   fail "kubeadm has not made $1."
 }
 require_same() { # PATTERN FILE TEXT
@@ -88,7 +93,7 @@ said=$(kubeadm config validate --config "$aside/with-join" 2>&1) || fail "kubead
 if renders kubelet; then
   render kubelet-start
   read_rendered config.yaml
-  kubelet_config=${content//"$pki"/$K/pki}
+  kubelet_config=$content
   read_rendered kubeadm-flags.env
   kubelet_flags=$content
   require_same '^cgroup(Driver|Root): .*' /var/lib/kubelet/config.yaml "$kubelet_config"

@@ -101,7 +101,8 @@ _TRANSACTION = rf"""
 export UNDO={UNDO} HAD_LEASE=''
 roll_back() {{
   local status=0
-  bash <(printf %s "$ROLL_BACK") > $STATE/logs/undo 2>&1 || {{ status=$?; restore_files; }}
+  bash <(printf %s "$ROLL_BACK") > $STATE/logs/undo 2>&1 ||
+    {{ status=$?; restore_files; systemctl --no-block start kubelet || true; }}
   drop_undo
   return $status
 }}
