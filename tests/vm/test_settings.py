@@ -172,3 +172,32 @@ def test_a_secret_is_unreadable_in_etcd_before_and_after_a_rotation(cluster, und
     assert base64.b64decode(cluster.api.get(f"{SECRETS}/story")["data"]["word"]) == b"swordfish"
     assert processes(cluster, SERVER, "kube-apiserver") == server
     undisturbed()
+
+
+def test_kube_proxy_gets_its_old_settings_back_if_it_fails(cluster, undisturbed):
+    settings = "/api/v1/namespaces/kube-system/configmaps/kube-proxy"
+    before = cluster.api.get(settings)["data"]
+    cluster.declaration["kubeadm"]["kube_proxy_configuration"] = {"mode": "userspace"}
+    run = cluster.start("provision")
+    assert run.wait() != 0
+    assert "kube-proxy fails with the new settings" in run.output
+    assert cluster.api.get(settings)["data"] == before
+
+    del cluster.declaration["kubeadm"]["kube_proxy_configuration"]
+    cluster.play("provision")
+    undisturbed()
+
+
+def test_our_name_for_the_api_leads_to_a_later_endpoint(cluster, undisturbed):
+    address = cluster.ssh(SERVER, "sed -n 's/.*--advertise-address=//p' " + MANIFEST)
+    for name in (SERVER, WORKER):
+        cluster.ssh(name, f"echo '{address} api.story.example' >> /etc/hosts")
+    cluster.declaration["api_endpoint"] = "api.story.example"
+    cluster.play("provision")
+    assert cluster.ssh(WORKER, "cut -d ' ' -f 1 /var/lib/machinist/hosts") == "api.story.example"
+    assert cluster.ssh(WORKER, "grep '# machinist' /etc/hosts") == f"{address} api.story.machinist.internal # machinist"
+    assert (
+        cluster.ssh(WORKER, "curl -sf --cacert /etc/kubernetes/pki/ca.crt https://api.story.example:6443/readyz")
+        == "ok"
+    )
+    undisturbed()

@@ -69,6 +69,17 @@ machinist_awx_credential_types:
         MACHINIST_PROXY_LOGIN: !unsafe "{{ proxy_login }}"
         MACHINIST_REGISTRY_PASSWORDS: !unsafe "{{ registry_passwords }}"
 
+  - name: machinist.k8s files
+    description: The contents of the declaration's secret files.
+    kind: cloud
+    inputs:
+      fields:
+        - {id: secrets, label: "Contents by name, as JSON", type: string, secret: true, multiline: true}
+      required: [secrets]
+    injectors:
+      env:
+        MACHINIST_SECRETS: !unsafe "{{ secrets }}"
+
   - name: machinist.k8s other backend
     description: Secrets of a backend from another collection.
     kind: cloud
