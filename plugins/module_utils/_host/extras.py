@@ -77,13 +77,14 @@ restart_units() {{
 """
 
 _KERNEL = r"""
+keep_sysctl() { [ -z "${UNDO:-}" ] || grep -qs "^$1 = " "$UNDO/sysctl" || echo "$1 = $2" >> "$UNDO/sysctl"; }
 set_sysctls() { # LINES of "NAME = VALUE"
   local name value now content originals=''
   read_file $OWN/sysctl
   while read -r name _ value; do
     [ -n "$name" ] || continue
     now=$(sysctl -n "$name") || fail "sysctl: this kernel has no $name. It may need one of kernel_modules."
-    [ -z "${UNDO:-}" ] || echo "$name = $now" >> "$UNDO/sysctl"
+    keep_sysctl "$name" "$now"
     [[ $'\n'$content == *$'\n'"$name = "* ]] || content+="$name = $now"$'\n'
   done <<< "$1"
   set_file $OWN/sysctl "$content" 600
@@ -91,7 +92,7 @@ set_sysctls() { # LINES of "NAME = VALUE"
     if [[ $'\n'$1 == *$'\n'"$name = "* ]]; then
       originals+="$name = $value"$'\n'
     elif [ -n "$name" ] && now=$(sysctl -n "$name" 2> /dev/null); then
-      [ -z "${UNDO:-}" ] || echo "$name = $now" >> "$UNDO/sysctl"
+      keep_sysctl "$name" "$now"
       sysctl -q -w "$name=$value" || warn "sysctl: $name keeps its value until the next boot."
     fi
   done <<< "$content"
