@@ -63,6 +63,7 @@ def test_kubelets_get_the_serving_certificates_that_they_ask_for(cluster):
         patiently(lambda name=name: cluster.ssh(name, "ls /var/lib/kubelet/pki/kubelet-server-current.pem"), name)
     cluster.deploy(1, min_available=0)
     assert days_in_use(cluster) == (30, 30)
+    assert "--encryption-provider-config=" in cluster.ssh(NAMES[0], "cat /proc/$(pidof kube-apiserver)/cmdline")
 
 
 def test_provision_renews_them_and_disturbs_no_pod(cluster):

@@ -19,19 +19,21 @@ ETCD = "curl -s --cacert ca.crt --cert healthcheck-client.crt --key healthcheck-
 
 
 @pytest.fixture(scope="module", autouse=True)
-def undisturbed(running):
+def undisturbed(cluster):
     """Gives a check that no machine was replaced, and that the pod has kept its container."""
+    cluster.pool("work")["count"], cluster.declaration["encryption"] = 1, {"enabled": False}
+    cluster.play("provision")
 
     def state():
-        (pod,) = patiently(lambda: running.ready_pods(app="web"), "the pod")
-        uids = {name: node["metadata"]["uid"] for name, node in running.nodes().items()}
+        (pod,) = patiently(lambda: cluster.ready_pods(app="web"), "the pod")
+        uids = {name: node["metadata"]["uid"] for name, node in cluster.nodes().items()}
         return uids, pod["status"]["containerStatuses"][0]["containerID"]
 
-    running.deploy(1, min_available=0)
+    cluster.deploy(1, min_available=0)
     before = state()
 
     def check():
-        assert running.is_settled()
+        assert cluster.is_settled()
         assert state() == before
 
     return check
@@ -102,6 +104,25 @@ def test_the_machine_takes_an_unknown_flag_back_after_the_controller_is_killed(c
     undisturbed()
 
 
+def test_a_secret_is_unreadable_in_etcd_before_and_after_a_rotation(cluster, undisturbed):
+    cluster.api.create(SECRETS, {"metadata": {"name": "story"}, "stringData": {"word": "swordfish"}, "immutable": True})
+    assert b"swordfish" in stored(cluster)
+    cluster.declaration["encryption"] = {"enabled": True}
+    cluster.play("provision")
+    before, server = stored(cluster), processes(cluster, SERVER, "kube-apiserver")
+    cluster.play("rotate_encryption_key")
+    after = stored(cluster)
+
+    for value in (before, after):
+        assert value.startswith(b"k8s:enc:secretbox:v1:") and b"swordfish" not in value
+    old, new = (value.split(b":")[4].decode() for value in (before, after))
+    keys = cluster.ssh(SERVER, "cat /etc/kubernetes/pki/machinist-encryption.json")
+    assert (old in keys, new in keys) == (False, True)
+    assert base64.b64decode(cluster.api.get(f"{SECRETS}/story")["data"]["word"]) == b"swordfish"
+    assert processes(cluster, SERVER, "kube-apiserver") == server
+    undisturbed()
+
+
 def test_a_bad_kubelet_flag_is_taken_back_with_all_that_came_with_it(cluster, undisturbed):
     pool = cluster.pool("work")
     pool["kubeadm"]["kubelet_args"] = {"no-such-flag": 1}
@@ -155,22 +176,6 @@ def test_extras_come_are_put_back_and_go(cluster, undisturbed, tmp_path):
         del cluster.pool("work")[name]
     cluster.play("provision")
     assert cluster.ssh(WORKER, f"! ls /etc/story/token /etc/systemd/system/story.service && {state}") == before
-    undisturbed()
-
-
-def test_a_secret_is_unreadable_in_etcd_before_and_after_a_rotation(cluster, undisturbed):
-    cluster.api.create(SECRETS, {"metadata": {"name": "story"}, "stringData": {"word": "swordfish"}, "immutable": True})
-    before, server = stored(cluster), processes(cluster, SERVER, "kube-apiserver")
-    cluster.play("rotate_encryption_key")
-    after = stored(cluster)
-
-    for value in (before, after):
-        assert value.startswith(b"k8s:enc:secretbox:v1:") and b"swordfish" not in value
-    old, new = (value.split(b":")[4].decode() for value in (before, after))
-    keys = cluster.ssh(SERVER, "cat /etc/kubernetes/pki/machinist-encryption.json")
-    assert (old in keys, new in keys) == (False, True)
-    assert base64.b64decode(cluster.api.get(f"{SECRETS}/story")["data"]["word"]) == b"swordfish"
-    assert processes(cluster, SERVER, "kube-apiserver") == server
     undisturbed()
 
 

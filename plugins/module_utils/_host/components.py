@@ -61,7 +61,7 @@ last_words() {{ # NAME; of its latest container that has said anything
 # Right after a change the old process still answers, and a new one may answer before it fails.
 # Each start leaves a log, and counting those costs a busy machine nothing.
 await_component() {{ # NAME OLD_IDS [MOST_STARTS]
-  local started=$SECONDS good=0 starts=0 old=$2 file logs
+  local started=$SECONDS good=0 starts=0 last_start=$SECONDS old=$2 file logs
   logs=$(echo /var/log/pods/kube-system_"$1-$NODE"_*/"$1"/*.log)
   echo "Waiting for $1."
   while true; do
@@ -69,7 +69,10 @@ await_component() {{ # NAME OLD_IDS [MOST_STARTS]
     if [ -z "$old" ] && answers "$1"; then good=$((good + 1)); else good=0; fi
     ((good < 3)) || return 0
     for file in /var/log/pods/kube-system_"$1-$NODE"_*/"$1"/*.log; do
-      [[ $logs == *"$file"* ]] || logs+=" $file" starts=$((starts + 1))
+      [[ $logs != *"$file"* ]] || continue
+      # One that ran for a while may only have been short of processor time, and has until the deadline.
+      ((SECONDS < last_start + 75)) || starts=0
+      logs+=" $file" starts=$((starts + 1)) last_start=$SECONDS
     done
     if ((good == 0)); then
       ((starts <= ${{3:-1000}})) || fail "$1 keeps failing. Its last words:"$'\n'"$(last_words "$1")"

@@ -122,6 +122,7 @@ mkdir -p /etc/systemd/system/sysinit.target.wants
 ln -sf ../machinist-undo.service /etc/systemd/system/sysinit.target.wants/
 sync
 if ! bash <(printf %s "$CHANGE"); then
+  echo "Putting the old files back."
   if roll_back; then
     settle_extras > /dev/null || true
     echo "The old files are back, and the node is healthy."
