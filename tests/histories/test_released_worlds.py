@@ -61,6 +61,12 @@ def test_its_kubelets_get_another_flag_in_place_and_its_secrets_stay_as_they_are
     assert not destroyed(old) and not any(computer.disk.keys for computer in old.world.computers)
 
 
+def test_another_flag_of_its_api_servers_leaves_coredns_alone(old):
+    old.declaration["kubeadm"] = {"cluster_configuration": {"apiServer": {"extraArgs": {"v": 2}}}}
+    (upload,) = (step for step in old.call("cluster_plan")["steps"] if step["action"] == "configure_cluster")
+    assert upload["reason"].endswith("; restarts kube-proxy")
+
+
 def test_its_labels_and_taints_still_leave_with_the_declaration(old):
     old.pool("work").update(labels={}, taints=[])
     old.rerun(old.provision)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -141,11 +141,20 @@ class Declaration:
                 *(key for key in ADD_ONS if key in record[UPLOADING] or record.get(key) != wanted[key]),
             }
         stale = {"configuration"} if record.get("configuration") != wanted["configuration"] else set()
-        # A record of the first release has only the digest of all.
-        stale |= {key for key in ADD_ONS if record.get(key, None if stale else wanted[key]) != wanted[key]}
+        # A record of the first release has only the digest of all, and that release never applied CoreDNS again.
+        assumed = {"dns": digest((None, None, {}))} if stale else wanted
+        stale |= {key for key in ADD_ONS if record.get(key, assumed.get(key)) != wanted[key]}
         return stale | {
             key for key in ("api_endpoint", "kube_vip") if facts.stable_name and record.get(key, "") != wanted[key]
         }
+
+    def add_ons(self, uploads: Collection[str]) -> list[str]:
+        """Those of kubeadm's that these uploads apply again, unless the cluster goes without them."""
+        kubeadm = self.cluster.kubeadm
+        skipped = {*(kubeadm.init_configuration.get("skipPhases") or ())}
+        skipped |= set() if self.cluster.network.kube_proxy else {"addon/kube-proxy"}
+        skipped |= {"addon/coredns"} if (kubeadm.cluster_configuration.get("dns") or {}).get("disabled") else set()
+        return [name for key, name in ADD_ONS.items() if key in uploads and not {"addon", f"addon/{name}"} & skipped]
 
     def cluster_record(self) -> dict[str, str]:
         """What our ConfigMap should hold, apart from the version."""

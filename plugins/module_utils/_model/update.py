@@ -88,11 +88,8 @@ def due_on(declared: Declaration, world: World, name: str, record: NodeRecord, p
     by_hand, renames = world.changed_files.get(name, ()), pool.is_control_plane and _renames(declared, world.facts)
     if not (stale or rerun or by_hand or renames or BEGUN in record.conditions):
         return NOTHING_DUE
-    update, changed, sure = (
-        Update(phases=stale, hooks=rerun) | Update.begun_on(record),
-        {},
-        BEGUN not in record.conditions,
-    )
+    update = Update(phases=stale, hooks=rerun) | Update.begun_on(record)
+    changed, sure = {}, BEGUN not in record.conditions
     for phase in stale:
         new = parts_of(declared.cluster, pool, phase)
         old = world.journal.settings.get(parts_key(phase, record.condition(phase).digest))

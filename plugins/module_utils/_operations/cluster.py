@@ -17,7 +17,7 @@ from .._kube import cluster as kube_cluster
 from .._kube import kube_proxy, network_policies, tokens
 from .._kube.journal import delete_journal
 from .._kube.kubeconfig_file import remove_ours
-from .._model.declaration import ADD_ONS, UPLOADING
+from .._model.declaration import UPLOADING
 from .._model.digest import digest
 from .._model.encryption import RESOURCES
 from .._model.phases import Reason
@@ -64,9 +64,7 @@ def _upload(context: RunContext, operation: Operation, uploads: Collection[str],
     session, facts, ask = context.session, context.control_planes().facts, context.session.api.ask
     if facts.record:
         write_cluster_record(context, {**facts.record, UPLOADING: " ".join(sorted(uploads))})
-    shared = context.cluster.kubeadm.cluster_configuration
-    off = {"kube-proxy": not context.cluster.network.kube_proxy, "coredns": (shared.get("dns") or {}).get("disabled")}
-    add_ons = [name for key, name in ADD_ONS.items() if key in uploads and not off[name]]
+    add_ons = session.declared.add_ons(uploads)
     before = (
         ask("kube-proxy's settings", lambda client: client.get(kube_proxy.SETTINGS))
         if "kube-proxy" in add_ons

@@ -29,7 +29,7 @@ def choose_key(context: RunContext, operation: Operation) -> None:
     """It gathers the keys of all control planes. The record names the new one before any of them has it."""
     session, view, wanted = context.session, context.control_planes(), operation.arguments["resources"]
     names = sorted(node.name for node in view.control_plane_nodes)
-    if names != list(operation.others) or not view.nodes.keys() >= {*names} <= context.machines.keys():
+    if names != list(operation.others) or {*names} - (view.nodes.keys() & context.machines.keys()):
         raise Stale(f"The control planes are {some(names)}, and not the machines that the plan gives the key to.")
     if len(fresh.members(session)) != len(names):
         raise Stale("etcd has a member that is of no Node, whose API server would not get the key.")

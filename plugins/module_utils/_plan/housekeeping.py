@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from .._model.declaration import ADD_ONS, UPLOADING
+from .._model.declaration import UPLOADING
 from .._model.journal import ARRIVAL, KEEPS_DISK, MACHINE, Work
 from .._model.naming import some
 from .._model.settings import Change
@@ -53,8 +53,7 @@ def of_cluster(sequences: Sequences, borne: Sequence[str], warnings: list[str]) 
 
 
 def _costs_of_upload(sequences: Sequences, uploads: Collection[str], *, changed: bool) -> list[str]:
-    record, absent = sequences.world.facts.record, "" if sequences.cluster.network.kube_proxy else "kube-proxy"
-    restarts = [name for key, name in ADD_ONS.items() if key in uploads and name != absent]
+    record, restarts = sequences.world.facts.record, sequences.declared.add_ons(uploads)
     why = ["its set-up did not finish"] * (not changed and (not record or UPLOADING in record))
     return why + [f"restarts {', '.join(restarts)}"] * bool(restarts)
 
