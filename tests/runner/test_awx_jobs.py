@@ -49,7 +49,7 @@ def test_workers_join_after_approval_and_are_looked_after_by_jobs_that_share_no_
     for name, given in (("remediate", {}), ("upgrade", {"pools": "work, "}), ("reboot", {"required": "yes"})):
         assert job(name, survey(name, **given), inventory).succeeded().artifacts == {"machinist_result": {"steps": []}}
     job("renew_certificates", survey("renew_certificates"), inventory).failed_with("no cluster of our own")
-    job("rotate_encryption_key", survey("rotate_encryption_key"), inventory).failed_with("There is no cluster")
+    job("rotate_encryption_key", survey("rotate_encryption_key"), inventory).failed_with("no key of ours")
 
     inventory = {"machinist_cluster": declaration("a")}
     job("provision", survey("provision"), inventory).succeeded()

@@ -97,7 +97,7 @@ def test_the_extras_are_made_once_and_the_approver_is_shown_the_plan(awx):
     assert awx.named("projects")["machinist"]["scm_update_on_launch"]
     assert not templates["machinist teardown"]["survey_enabled"]
     asked = [question["variable"] for question in awx.surveys[templates["machinist provision"]["id"]]["spec"]]
-    assert asked == ["machinist_pool_names", "machinist_machine_names"]
+    assert asked == ["machinist_deep", "machinist_pool_names", "machinist_machine_names"]
     from_git = {"machinist_declaration_file": "shop.yml"}
     assert json.loads(templates["machinist teardown"]["extra_vars"]) == {**from_git, "machinist_confirm": ""}
 
