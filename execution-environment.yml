@@ -18,6 +18,7 @@ dependencies:
       - source: ./collection
         type: dir
   python:
+    - boto3>=1.36
     - metal-python>=0.43
 additional_build_files:
   - {src: meta, dest: collection/meta}

@@ -4,13 +4,17 @@ action_groups:
   cluster:
     - bootstrap_check
     - cluster_apply
+    - cluster_backup
+    - cluster_backup_info
     - cluster_certificates
     - cluster_encryption_key
     - cluster_info
     - cluster_kubeconfig
     - cluster_lease
     - cluster_plan
+    - cluster_restore
     - cluster_resume
+    - etcd_defragment
     - join_token
     - machine_create
     - machine_delete
@@ -31,6 +35,10 @@ plugin_routing:
       action_plugin: machinist.k8s.controller
     cluster_apply:
       action_plugin: machinist.k8s.controller
+    cluster_backup:
+      action_plugin: machinist.k8s.controller
+    cluster_backup_info:
+      action_plugin: machinist.k8s.controller
     cluster_certificates:
       action_plugin: machinist.k8s.controller
     cluster_encryption_key:
@@ -43,7 +51,11 @@ plugin_routing:
       action_plugin: machinist.k8s.controller
     cluster_plan:
       action_plugin: machinist.k8s.controller
+    cluster_restore:
+      action_plugin: machinist.k8s.controller
     cluster_resume:
+      action_plugin: machinist.k8s.controller
+    etcd_defragment:
       action_plugin: machinist.k8s.controller
     join_token:
       action_plugin: machinist.k8s.controller

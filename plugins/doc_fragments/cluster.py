@@ -15,7 +15,8 @@ options:
     description:
       - Secrets, as a mapping with any of the keys C(ssh_private_key), C(ssh_key_passphrase), C(ssh_password),
         C(sudo_password), C(hosts), C(join_kubeconfig), C(kubevirt_kubeconfig), C(metal_hmac_key), C(metal_token),
-        C(registry_passwords), C(proxy_login), C(ssh_known_hosts_file) and C(backend).
+        C(registry_passwords), C(proxy_login), C(ssh_known_hosts_file), C(secrets), C(backup_passphrase),
+        C(backup_identity) and C(backend).
       - Each falls back to the environment variable of its name, such as E(MACHINIST_SUDO_PASSWORD).
     type: raw
 attributes:

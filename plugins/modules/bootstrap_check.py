@@ -41,8 +41,14 @@ machines:
   returned: always
   type: list
   elements: dict
+etcd:
+  description: For each member its C(name), its C(size), C(in_use) and C(quota) in bytes, and its C(alarms). An alarm
+    fails the task.
+  returned: always
+  type: list
+  elements: dict
 table:
-  description: The same as lines of text.
+  description: The machines as lines of text.
   returned: always
   type: list
   elements: str

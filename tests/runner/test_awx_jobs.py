@@ -49,7 +49,10 @@ def test_workers_join_after_approval_and_are_looked_after_by_jobs_that_share_no_
     for name, given in (("remediate", {}), ("upgrade", {"pools": "work, "}), ("reboot", {"required": "yes"})):
         assert job(name, survey(name, **given), inventory).succeeded().artifacts == {"machinist_result": {"steps": []}}
     job("renew_certificates", survey("renew_certificates"), inventory).failed_with("no cluster of our own")
-    job("rotate_encryption_key", survey("rotate_encryption_key"), inventory).failed_with("no key of ours")
+    job("rotate_encryption_key", survey("rotate_encryption_key"), inventory).failed_with("no cluster of our own")
+    job("backup", survey("backup"), inventory).failed_with("backup: is not declared")
+    job("restore", survey("restore", survivor="yes"), inventory).failed_with("no cluster of our own")
+    job("defragment", survey("defragment"), inventory).failed_with("no cluster of our own")
 
     inventory = {"machinist_cluster": declaration("a")}
     job("provision", survey("provision"), inventory).succeeded()

@@ -6,7 +6,19 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2] / "plugins/module_utils"
-LAYERS = ["_commands", "_operations", "_run", "_observe", "_backends", "_host", "_kube", "_image", "_plan", "_model"]
+LAYERS = [
+    "_commands",
+    "_operations",
+    "_run",
+    "_observe",
+    "_backends",
+    "_backup",
+    "_host",
+    "_kube",
+    "_image",
+    "_plan",
+    "_model",
+]
 MEET_ANSIBLE = {"_module.py", "_kube_auth.py"}
 
 

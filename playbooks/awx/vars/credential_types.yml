@@ -80,6 +80,18 @@ machinist_awx_credential_types:
       env:
         MACHINIST_SECRETS: !unsafe "{{ secrets }}"
 
+  - name: machinist.k8s backups
+    description: What opens an archive. S3's keys come from a credential of AWX's own type Amazon Web Services.
+    kind: cloud
+    inputs:
+      fields:
+        - {id: passphrase, label: Passphrase, type: string, secret: true}
+        - {id: identity, label: Secret key of age, type: string, secret: true, multiline: true}
+    injectors:
+      env:
+        MACHINIST_BACKUP_PASSPHRASE: !unsafe "{{ passphrase }}"
+        MACHINIST_BACKUP_IDENTITY: !unsafe "{{ identity }}"
+
   - name: machinist.k8s other backend
     description: Secrets of a backend from another collection.
     kind: cloud

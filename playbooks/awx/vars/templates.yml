@@ -60,6 +60,18 @@ machinist_awx_questions:
     variable: machinist_update_packages
     question_name: Update packages
     question_description: Install the system's updates first, but for Kubernetes' own.
+  archive:
+    <<: *optional
+    variable: machinist_archive
+    type: text
+    default: ""
+    question_name: Archive
+    question_description: An S3 URL, or latest.
+  survivor:
+    <<: *either
+    variable: machinist_from_survivor
+    question_name: From the best survivor
+    question_description: After a lost quorum, in place of an archive.
   deep:
     <<: *either
     variable: machinist_deep
@@ -80,11 +92,14 @@ machinist_awx_jobs:
   reboot: {description: Restart nodes in turn., questions: [declaration, required, updates, pools, names]}
   renew_certificates: {description: Renew the certificates., questions: [declaration, pools, names]}
   rotate_encryption_key: {description: Give Secrets a new key., questions: [declaration]}
+  backup: {description: Store an archive of the cluster., questions: [declaration]}
+  restore: {description: Bring the cluster back., questions: [declaration, archive, survivor, confirm, forget]}
+  defragment: {description: Give etcd's free space back., questions: [declaration]}
   teardown: {description: Destroy every machine., questions: [declaration, confirm, forget]}
 
-machinist_awx_scheduled: [workflow, provision, upgrade, status, check, remediate, reboot, renew_certificates, rotate_encryption_key]
+machinist_awx_scheduled: [workflow, provision, upgrade, status, check, remediate, reboot, renew_certificates, rotate_encryption_key, backup, defragment]
 
 # With machinist_awx_confirm_by_workflow these jobs lose these questions. A declaration could raise the limits.
 machinist_awx_guarded:
-  jobs: [provision, upgrade, remediate, reboot, renew_certificates, rotate_encryption_key, teardown]
+  jobs: [provision, upgrade, remediate, reboot, renew_certificates, rotate_encryption_key, backup, restore, defragment, teardown]
   questions: [declaration, confirm, forget]

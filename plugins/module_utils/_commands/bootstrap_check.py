@@ -12,6 +12,7 @@ from .._call import ModuleCall, ModuleResult
 from .._errors import MachinistError, TimedOut, Unreachable
 from .._host.certificates import read_certificates
 from .._host.checksums import changed_by_hand
+from .._host.holding import declared_quota
 from .._host.probe import Probe, log_of, probe
 from .._host.shell import Shell
 from .._kube.client import KubeClient
@@ -20,10 +21,12 @@ from .._model.certificates import CertificateEnds, Use, authority_warning
 from .._model.machine import State
 from .._model.naming import some
 from .._model.phases import Phase, Reason
+from .._model.quorum import NO_SPACE
 from .._model.scope import Scope
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, FoundMachine, World
 from .._observe import fresh
+from .._observe.etcd import with_etcd
 from .._observe.pod_network import Finding, PodNetwork
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_scope, observe
@@ -32,6 +35,7 @@ from .._waiting import NotYet, side_by_side, wait_for
 from .machine_info import missing_machines
 
 CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id", "pod_network", "files")
+NEARLY_FULL = 0.8
 
 
 @dataclass
@@ -69,10 +73,11 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
     names = call.params.get("names")
     with ClusterSession(call, clients) as session:
         reports: dict[str, Report] = {}
-        network = PodNetwork(session)
+        network, last = PodNetwork(session), World(api=ApiState.UNKNOWN)
 
         def look() -> bool | NotYet:
-            world = observe(session)
+            nonlocal last
+            world = last = observe(session)
             scope = check_scope(session, Scope.of(call.params), world)
             for name in [name for name, report in reports.items() if report.problem]:
                 del reports[name]
@@ -106,16 +111,25 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
         shown = [check for check in CHECKS if check != "files" or call.params["deep"]]
         rows = [[report.name, *(words[report.checks.get(check)] for check in shown)] for report in ordered]
         table = columns([["MACHINE", *map(str.upper, shown)], *rows])
-        results = {"machines": [report.result() for report in ordered], "table": table}
+        members = _etcd_members(session, last)
+        results = {"machines": [report.result() for report in ordered], "table": table, "etcd": members}
         ends = {report.name: report.certificates for report in ordered if report.certificates}
-        session.progress.show([*table, *_certificate_table(ends)])
+        session.progress.show([*table, *_certificate_table(ends), *_etcd_table(members)])
         if wrong := sorted((report for report in ordered if report.problem), key=lambda report: not report.final):
             others = f"\nAlso wrong: {some([report.name for report in wrong[1:]])}." if wrong[1:] else ""
             raise MachinistError(f"{wrong[0].name} fails the check {wrong[0].problem}{others}", details=results)
+        if alarms := sorted({alarm for member in members for alarm in member["alarms"]}):
+            hint = "Run defragment." if alarms == [NO_SPACE] else "Replace that member, or run restore."
+            raise MachinistError(f"etcd has the alarm {some(alarms)}, and takes no writes.", hint=hint, details=results)
         warnings = authority_warning(ends) + [
             f"A certificate of {name} {read.in_words(Use.COMPONENT)}. Run provision, or renew_certificates."
             for name, read in ends.items()
             if read.ends_within(session.cluster.renew_before, Use.COMPONENT)
+        ]
+        warnings += [
+            f"etcd on {member['name']} has {member['size'] / member['quota']:.0%} of its quota. Run defragment."
+            for member in members
+            if member["size"] > member["quota"] * NEARLY_FULL
         ]
         reasons = dict.fromkeys(
             line for report in ordered for line in report.unchecked if line.startswith(("pod_", "files"))
@@ -126,6 +140,33 @@ def bootstrap_check(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
                 raise MachinistError(problem, hint="See network.policies.", details=results)
             warnings.append(problem)
         return ModuleResult(results=results, warnings=warnings)
+
+
+def _etcd_members(session: ClusterSession, world: World) -> list[dict[str, Any]]:
+    statuses = with_etcd(session, world).etcd
+    return [
+        {
+            "name": member.label,
+            "size": status.size,
+            "in_use": status.in_use,
+            "quota": status.quota or declared_quota(session.cluster),
+            "alarms": sorted(kind for whose, kind in status.alarms if whose == member.id),
+        }
+        for member in world.members or ()
+        if (status := statuses.get(member.id))
+    ]
+
+
+def _etcd_table(members: list[dict[str, Any]]) -> list[str]:
+    rows = [
+        [
+            each["name"],
+            *(f"{each[key] >> 20} MiB" for key in ("size", "in_use", "quota")),
+            " ".join(each["alarms"]) or "none",
+        ]
+        for each in members
+    ]
+    return ["", *columns([["ETCD", "SIZE", "IN USE", "QUOTA", "ALARMS"], *rows])] if rows else []
 
 
 def _certificate_table(ends: Mapping[str, CertificateEnds]) -> list[str]:

@@ -19,7 +19,7 @@ from .._observe.changed_files import with_changed_files
 from .._observe.session import Clients, ClusterSession
 from .._observe.world import check_scope, observe, observe_awake
 from .._plan.converge import converge
-from .._plan.operation import Kind, Operation, Pause, machines_in
+from .._plan.operation import Kind, Lock, Operation, Pause, machines_in
 from .._plan.plan import Plan, Step
 from .._plan.select import within
 from .._plan.tables import summary
@@ -37,6 +37,7 @@ class Report:
     """`world` and `plan` are those of the last stage. `steps` were taken, or in check mode would be.
 
     machines: as the run last saw them. paused: the pauses that it has come to. announced: its plan was printed.
+    archives: the one that it has made, and those that it has pruned.
     """
 
     world: World
@@ -48,6 +49,7 @@ class Report:
     woke: bool = False
     announced: bool = False
     warnings: Sequence[str] = ()
+    archives: Sequence[str] = ()
 
 
 class Run:
@@ -114,7 +116,8 @@ class Run:
         self._check(plan)
         if session.check_mode or world.api is not ApiState.UP or session.lease.held:
             return world, plan
-        if plan.operations or (self.options.get("run_id") and session.lease.is_ours(anew=begins)):
+        locks = any(operation.lock is not Lock.MACHINE for operation in plan.operations)
+        if locks or (self.options.get("run_id") and session.lease.is_ours(anew=begins)):
             quiet = session.lease.acquire(session.cluster.timeouts.lease, session.progress, anew=begins)
             if quiet <= time.monotonic() - started:  # Another run may have acted while we looked.
                 world, plan = assessed(session, look(session), goal)
@@ -169,7 +172,17 @@ class Run:
 
         steps = [step for step in plan.steps if ran(step) and (step.operations or not plan.partial)]
         warnings = [f"{some(sorted(set(names)))}: {text}" for text, names in context.warnings.items()]
-        return Report(world, plan, steps, context.machines, context.timings, paused, warnings=warnings, announced=True)
+        return Report(
+            world,
+            plan,
+            steps,
+            context.machines,
+            context.timings,
+            paused,
+            warnings=warnings,
+            announced=True,
+            archives=context.archives,
+        )
 
 
 @contextlib.contextmanager

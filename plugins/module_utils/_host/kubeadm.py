@@ -9,6 +9,7 @@ from collections.abc import Collection
 from .._model.encryption import KEY_FILE
 from .._model.values import Version
 from .checksums import DECLARED_FILES
+from .holding import data_folder
 from .kubeadm_config import (
     MADE_UP,
     PATCH_LIST,
@@ -93,6 +94,12 @@ kubeadm init phase upload-config kubeadm --config "$config"
 kubeadm init phase upload-config kubelet --config "$config"
 for name in $ADD_ONS; do kubeadm init phase addon "$name" --config "$config"; done
 """
+_REGISTER = r"""
+systemctl restart kubelet
+kubeadm init phase upload-config kubelet --config "$config"
+kubeadm init phase mark-control-plane --config "$config"
+"""
+
 _UPGRADE = r"""
 kubeadm upgrade "$COMMAND" --config "$config"
 rm -rf /etc/kubernetes/tmp/kubeadm-backup-manifests-*
@@ -111,10 +118,25 @@ def met_a_busy_api(output: str) -> bool:
     return any("error execution phase" in line and _UNANSWERED.search(line) for line in output.splitlines())
 
 
-def init_script(node: NodeInputs, version: Version, endpoint: str, interface: str, keys: str = "") -> Script:
-    """`keys` is the file of them for the API server, if it is to encrypt."""
-    node = dataclasses.replace(node, encrypts=bool(keys))
-    return _first_run("init", node, render(init_documents(node, version, endpoint)), interface, keys)
+def init_script(
+    node: NodeInputs, version: Version, endpoint: str, interface: str, keys: str = "", *, restores: str = ""
+) -> Script:
+    """`keys` is the file of them for the API server, if it is to encrypt.
+
+    `restores` is bash that puts CAs and etcd's data in place first. The add-ons are then in that data.
+    """
+    init, *others = init_documents(dataclasses.replace(node, encrypts=bool(keys)), version, endpoint)
+    if restores:
+        data, registration = data_folder(node.cluster), init["nodeRegistration"]
+        ignored = [*registration["ignorePreflightErrors"], f"DirAvailable-{data.replace('/', '-')}"]
+        init["nodeRegistration"] = {**registration, "ignorePreflightErrors": ["all"] if "all" in ignored else ignored}
+        init["skipPhases"] = sorted({*init["skipPhases"], "addon", "bootstrap-token"})
+    return _first_run("init", node, render([init, *others]), interface, keys, restores)
+
+
+def registration_script(node: NodeInputs, version: Version, endpoint: str) -> Script:
+    """For a control plane whose Node was deleted after its init."""
+    return _script("register", _REGISTER, render(init_documents(node, version, endpoint)))
 
 
 def join_script(node: NodeInputs, invitation: Invitation, interface: str = "", keys: str = "") -> Script:
@@ -165,11 +187,11 @@ def restart_kubelet_script() -> Script:
     return Script("restart_kubelet", _RESTART_KUBELET)
 
 
-def _first_run(intent: str, node: NodeInputs, config: str, interface: str, keys: str) -> Script:
+def _first_run(intent: str, node: NodeInputs, config: str, interface: str, keys: str, first: str = "") -> Script:
     vip = node.cluster.kube_vip if node.spec.pool.is_control_plane else None
     script = _script(
         "kubeadm",
-        COPY_OVER + NOTE_NETWORK + UNDO_KUBEADM + UNDO_NETWORK + _BEGIN + _RUN + _END,
+        COPY_OVER + NOTE_NETWORK + UNDO_KUBEADM + UNDO_NETWORK + _BEGIN + first + _RUN + _END,
         config,
         STATE=STATE,
         SENTINEL=SENTINEL,

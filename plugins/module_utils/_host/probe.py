@@ -17,6 +17,7 @@ from .script import STATE, STATE_FORMAT, Script
 from .shell import Shell, output_of
 
 SENTINEL = "/run/cluster-api/bootstrap-success.complete"
+RESTORING = f"{STATE}/restore"
 IMAGE_FORMAT = 1
 
 _PROBE = r"""
@@ -30,6 +31,7 @@ if [ -e "$STATE/joined" ]; then echo joined; fi
 if [ -s "$STATE/machine.json" ]; then echo "claim $(tr -d '\n' < "$STATE/machine.json")"; fi
 if grep -qs @ "$STATE/proxy.env"; then echo proxy_login; fi
 if [ -e "$KEY_FILE" ]; then echo encrypts; fi
+if [ -e "$STATE/restore/plan" ]; then echo restoring; fi
 echo "boot $(</proc/sys/kernel/random/boot_id)"
 if [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then echo kubernetes_files; fi
 if [ -e "$SENTINEL" ]; then echo sentinel; fi
@@ -61,6 +63,7 @@ class Probe:
     claim: str = ""
     proxy_login: bool = False
     encrypts: bool = False
+    restoring: bool = False
     boot_id: str = ""
     kubernetes_files: bool = False
     sentinel: bool = False
@@ -113,6 +116,7 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
         claim=first("claim"),
         proxy_login="proxy_login" in lines,
         encrypts="encrypts" in lines,
+        restoring="restoring" in lines,
         boot_id=first("boot"),
         kubernetes_files="kubernetes_files" in lines,
         sentinel="sentinel" in lines,

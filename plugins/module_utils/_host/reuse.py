@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -98,6 +98,13 @@ class _LentShell:
         if script.writes:
             self._before_write()
         return self._shell.run(script, timeout=timeout)
+
+    def feed(self, script: Script, data: Iterable[bytes], *, timeout: float) -> Result:
+        self._before_write()
+        return self._shell.feed(script, data, timeout=timeout)
+
+    def stream(self, script: Script, *, timeout: float) -> Iterator[bytes]:
+        return self._shell.stream(script, timeout=timeout)
 
     def upload(self, files: Sequence[tuple[Path, str]], *, timeout: float) -> None:
         self._before_write()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -58,6 +58,12 @@ class Shell(Protocol):
         """False once its sshd has refused to. Its own ports are then reached from the jump host, if it has one."""
 
     def run(self, script: Script, *, timeout: float) -> Result: ...
+
+    def feed(self, script: Script, data: Iterable[bytes], *, timeout: float) -> Result:
+        """With `data` as the script's standard input."""
+
+    def stream(self, script: Script, *, timeout: float) -> Iterator[bytes]:
+        """The script's output as it comes, of any size. It raises ScriptFailed in the end unless all went well."""
 
     def upload(self, files: Sequence[tuple[Path, str]], *, timeout: float) -> None:
         """Copy local files to absolute paths, as root, each whole or not at all."""

@@ -121,6 +121,10 @@ class Lease:
         self.held = False
         self._api.ask("the Lease", let_go, timeout=RELEASE_SECONDS)
 
+    def discard(self) -> None:
+        """For one that has come back with a snapshot."""
+        self._api.ask("the old Lease", lambda client: client.delete(self._path))
+
     def _is_fresh(self) -> bool:
         if self._lost:
             raise self._lost

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -88,11 +89,14 @@ class Credentials(HostCredentials):
     registry_passwords: Mapping[str, str] = setting(_QuietMap(_Secret()), "Passwords by registry host.", {})
     secrets: Mapping[str, str] = setting(_QuietMap(_Secret(whole=True)), "The contents of files, by name.", {})
     proxy_login: str = setting(_Secret(), "user:password for the HTTP proxy.", "")
+    backup_passphrase: str = setting(_Secret(), "For archives, unless backup.recipients are given.", "")
+    backup_identity: str = setting(_Secret(), "The secret key of one of backup.recipients, to open an archive.", "")
     backend: Mapping[str, Any] = setting(_QuietDocument(), "For a backend from another collection.", {})
 
     def hidden(self) -> Iterator[str]:
         yield from (text.strip() for text in self.secrets.values())
         yield from (self.metal_hmac_key, self.metal_token, self.proxy_login, *self.registry_passwords.values())
+        yield from (self.backup_passphrase, *re.findall(r"(?i)AGE-SECRET-KEY-\S+", self.backup_identity))
         proxy_password = self.proxy_login.partition(":")[2]
         yield from (proxy_password, quote(proxy_password, safe=""))
         yield from (value for value in self.backend.values() if isinstance(value, str))

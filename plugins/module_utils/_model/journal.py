@@ -28,6 +28,7 @@ class Work(StrEnum):
     SETTINGS = "settings"
     OFF = "off"
     ARRIVE = "arrive"
+    FENCED = "fenced"  # A restore could not reach this control plane, so it has an old etcd and must never start.
 
 
 # After other work a machine may be back with a blank disk, and is then joined again.

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from .._errors import Refused
 
+NO_SPACE = "NOSPACE"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Member:
@@ -27,6 +29,20 @@ class Member:
     @property
     def serves(self) -> bool:
         return self.healthy and not self.learner
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberStatus:
+    """size, in_use, quota: in bytes; before 3.6 it tells no quota. position: in its log. alarms: by member's ID."""
+
+    size: int
+    in_use: int
+    quota: int = 0
+    revision: int = 0
+    position: int = 0
+    has_leader: bool = True
+    learner: bool = False
+    alarms: Sequence[tuple[str, str]] = ()
 
 
 def find_member(

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._errors import InvalidInput, each, refuse_all
+from .backup import S3
 from .encryption import FLAG, can_encrypt
 from .kubeadm_rules import kubeadm_problems
 from .machine import PREFIX
@@ -40,7 +41,7 @@ def check_cluster(cluster: ClusterSpec) -> None:
     if total > MAX_MACHINES:
         raise InvalidInput("pools", f"their count adds up to {total} machines; the limit is {MAX_MACHINES}.")
     checks = [_check_names, _check_network, _check_proxy, _check_pools, _check_kubeadm, _check_certificates]
-    checks += [_check_encryption]
+    checks += [_check_encryption, _check_backup]
     checks += [_check_join] if cluster.join else [_check_own_cluster] if cluster.has_nodes else []
     each(lambda check: check(cluster), checks)
 
@@ -67,6 +68,16 @@ def _check_encryption(cluster: ClusterSpec) -> None:
     if (told.enabled or told.resources) and cluster.control_plane_pools and not can_encrypt(cluster):
         problem = f"needs control planes with bootstrap: ssh, and no {FLAG} of your own."
         raise InvalidInput("encryption", problem, hint="Remove it.")
+
+
+def _check_backup(cluster: ClusterSpec) -> None:
+    backup = cluster.backup
+    if backup and backup.plain and backup.recipients:
+        raise InvalidInput("backup.recipients", "have no effect with plain: true.", hint="Remove one.")
+    if backup and backup.endpoint and not backup.to.startswith(S3):
+        raise InvalidInput(
+            "backup.endpoint", f"is for {S3}BUCKET/PREFIX, and backup.to is a folder.", hint="Remove it."
+        )
 
 
 def _check_pools(cluster: ClusterSpec) -> None:
@@ -195,7 +206,11 @@ def _check_pool(pool: PoolSpec, cluster: ClusterSpec) -> None:
 def _check_join(cluster: ClusterSpec) -> None:
     for pool in cluster.control_plane_pools:
         raise InvalidInput(f"{pool.path}.role", "with join, only workers can be declared.", hint="Remove this pool.")
-    theirs: dict[str, object] = {"kube_vip": cluster.kube_vip, "kubeconfig": cluster.kubeconfig}
+    theirs: dict[str, object] = {
+        "kube_vip": cluster.kube_vip,
+        "kubeconfig": cluster.kubeconfig,
+        "backup": cluster.backup,
+    }
     theirs |= {"certificates": cluster.certificates != Certificates(), "encryption": cluster.encryption != Encryption()}
     for name in CLUSTER_DOCUMENTS:
         theirs[f"kubeadm.{name}"] = getattr(cluster.kubeadm, name) != getattr(Kubeadm(), name)

@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from .backup import Backup
 from .extras import MODULE, SYSCTL, File, Files, SysctlValue, Toml
 from .fields import Choice, Integer, ListOf, MapOf, Section, Text, setting
 from .phases import HOOKABLE, SKIPPABLE, Moment, Phase
@@ -208,6 +209,7 @@ class ClusterSpec(Inherited):
     kubeadm: Kubeadm = setting(Section(Kubeadm), "Your own kubeadm configuration and patches.", Kubeadm())
     certificates: Certificates = setting(Section(Certificates), "Those of the control planes.", Certificates())
     encryption: Encryption = setting(Section(Encryption), "Of Secrets, in etcd.", Encryption())
+    backup: Backup | None = setting(Section(Backup), "Where archives of the cluster go.", None)
     cloud_provider: str = setting(Choice("none", "external"), "external, to run beside a cloud controller.", "none")
     proxy: Proxy | None = setting(Section(Proxy), "An HTTP proxy for packages and images.", None)
     registries: Mapping[str, Registry] = setting(

@@ -32,7 +32,7 @@ _NODES: _Need = (lambda pool: pool.makes_nodes, "nodes, and bootstrap: none make
 _KUBEADM: _Need = (lambda pool: pool.bootstrap in (Bootstrap.SSH, Bootstrap.CLOUD_INIT), "bootstrap: ssh or cloud_init")
 _NEEDS: Mapping[str, _Need] = {
     **dict.fromkeys(("labels", "annotations", "taints", "kubeconfig", "api_endpoint", "kube_vip", "drain"), _NODES),
-    **dict.fromkeys(("certificates", "encryption", "files", "sysctl", "kernel_modules"), _NODES),
+    **dict.fromkeys(("certificates", "encryption", "backup", "files", "sysctl", "kernel_modules"), _NODES),
     **dict.fromkeys(("kubeadm", "packages"), _KUBEADM),
     **dict.fromkeys(("proxy", "trusted_cas"), _phase(Phase.TRUST)),
     "selinux": _phase(Phase.HOST),

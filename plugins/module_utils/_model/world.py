@@ -13,7 +13,8 @@ from .certificates import CertificateEnds, ServingRequest
 from .journal import ARRIVAL, MACHINE, Entry, Journal, Work
 from .machine import Drift, Machine, State
 from .node import Activity, Node
-from .quorum import Member, find_member
+from .quorum import Member, MemberStatus, find_member
+from .restoration import Restoration
 from .spec import MachineSpec
 from .values import Version
 
@@ -108,6 +109,7 @@ class World:
     certificates_ended: that is why the API is unknown. serving_requests: each kubelet's newest, where we approve them.
     wants_reboot: why each machine that was asked does; empty if it does not.
     changed_files: by machine, those of ours that were changed by hand. Only a deep look has these and `unread_files`.
+    etcd: by member's ID, where it was asked. restoration: only a restore looks, and for it the cluster is lost.
     """
 
     api: ApiState
@@ -136,6 +138,8 @@ class World:
     wants_reboot: Mapping[str, str] = field(default_factory=dict)
     changed_files: Mapping[str, Sequence[str]] = field(default_factory=dict)
     unread_files: Mapping[str, str] = field(default_factory=dict)
+    etcd: Mapping[str, MemberStatus] = field(default_factory=dict)
+    restoration: Restoration | None = None
     initialiser: str = ""
     problem: str = ""
     may_wake: bool = False
@@ -185,6 +189,12 @@ class World:
         if found and found.machine.confirmed:
             return entry if found.machine.uid == entry.uid else None
         return entry if node is None or node.uid == entry.node_uid else None
+
+    def is_fenced(self, name: str) -> bool:
+        entry, found = self.journal.machines.get(name), self.machines.get(name)
+        if not (entry and found and entry.work is Work.FENCED):
+            return False
+        return not (entry.uid and found.machine.uid) or entry.uid == found.machine.uid
 
     def unapproved_volumes(self, name: str) -> list[str]:
         """Those that have come since its removal was approved."""

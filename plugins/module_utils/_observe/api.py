@@ -31,6 +31,7 @@ T = TypeVar("T")
 Connect = Callable[..., KubeClient]
 
 GREETING_SECONDS = 15
+_WITHOUT_QUORUM = " If etcd has lost its quorum for good, run restore with machinist_from_survivor."
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class ApiAccess:
         self._shunned: set[tuple[str, str]] = set()
         self._switching = threading.RLock()
         self._open = contextlib.ExitStack()
+        self._restores = False
         self.ca = ""
 
     def close(self) -> None:
@@ -150,6 +152,12 @@ class ApiAccess:
 
         self.ask("another control plane", moved)
         self._shunned.add((found.name, found.machine.uid))
+
+    def expect_restore(self) -> None:
+        """This run has stopped the old cluster, and may use the one that it restores before any other run does."""
+        with self._switching:
+            self._client = self._control_plane = None
+            self._restores = True
 
     def take_credentials_again(self, name: str) -> None:
         """After that control plane's certificates were renewed, if ours are from it."""
@@ -250,6 +258,8 @@ class ApiAccess:
         seen, name = read.probe, found.name
         with contextlib.ExitStack() as unless_used:
             unless_used.callback(read.shell.close)
+            if seen.restoring and not self._restores:
+                raise Refused(f"A restore has begun on {name}.", hint="Run restore again, which ends it.")
             if not seen.may_hold_cluster:
                 if seen.busy and seen.intent:
                     return ApiSearch(ApiState.UNKNOWN, f"kubeadm init is running on {name}.", may_wake=True)
@@ -265,7 +275,8 @@ class ApiAccess:
                     return ApiSearch(ApiState.UNKNOWN, problem, certificates_ended=True)
                 if isinstance(error, Denied):
                     raise
-                return ApiSearch(ApiState.UNKNOWN, f"{name} holds the cluster, but: {error}", may_wake=True)
+                way_out = _WITHOUT_QUORUM * (sum(pool.count for pool in self._cluster.control_plane_pools) > 1)
+                return ApiSearch(ApiState.UNKNOWN, f"{name} holds the cluster, but: {error}{way_out}", may_wake=True)
             self._open.push(unless_used.pop_all())
         self._client, self._control_plane, self.ca = self._guarded(client), read, read.ca
         return ApiSearch(ApiState.UP)

@@ -10,6 +10,7 @@ from typing import Self
 
 from .._backends.base import Context
 from .._backends.registry import REGISTRY, Registry
+from .._backup.backups import Backups
 from .._call import ModuleCall
 from .._host.reuse import ReusingDialer
 from .._host.shell import Dialer
@@ -58,6 +59,7 @@ class ClusterSession:
             cluster.name, self.fleet, self.credentials, self._dialer, self.progress, pins=not self.check_mode
         )
         self.api = ApiAccess(context, self.fleet, self.logins, clients.connect, self._guard)
+        self.backups = Backups(cluster, self.credentials)
         self.lease = Lease(self.api, cluster.name, self.run_id)
 
     def __enter__(self) -> Self:
@@ -66,6 +68,7 @@ class ClusterSession:
     def __exit__(self, *exception: object) -> None:
         self.lease.leave()
         self.api.close()
+        self.backups.close()
         self._dialer.close()
 
     def begin(self, subject: str, message: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from . import (
+    backup,
     certificates,
     cluster,
     encryption,
@@ -15,12 +16,17 @@ from . import (
     node,
     phases,
     reboot,
+    reconciling,
+    restore,
     settings,
     upgrade,
     validation,
 )
 
 _SUBJECTS = (
+    backup,
+    reconciling,
+    restore,
     certificates,
     cluster,
     encryption,

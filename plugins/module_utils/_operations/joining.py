@@ -37,7 +37,7 @@ JOIN_TRIES = 3
 
 def prepare(context: RunContext, operation: Operation) -> None:
     """It needs no cluster, so workers are prepared while the first control plane starts one."""
-    view = context.planned if context.planned.api is ApiState.ABSENT else context.control_planes()
+    view = context.planned if context.planned.api in (ApiState.ABSENT, ApiState.LOST) else context.control_planes()
     with visit(context, operation, Reason.FAILED_INIT) as host:
         if not host.probe.joined and (problem := too_new(host.pool, view)):
             raise Refused(problem)
@@ -81,22 +81,27 @@ def until_all_have_answered(context: RunContext, operation: Operation) -> tuple[
 
 
 def initialise(context: RunContext, operation: Operation) -> None:
-    session = context.session
     with visit(context, operation, Reason.FAILED_INIT) as host:
         host.run(host.scripts.job(method_of(host.pool).init_script(host, context.planned.facts)))
     record = with_conditions(_record(host), host.conditions, [host.address])
 
+    with host.phase("cluster"):
+        await_api(host)
+        context.hold(Lock.LEASE)
+        note_hosts(context, [host.found])
+        write_record(context, host.found, record)
+
+
+def await_api(host: Visit) -> None:
+    """Of the one control plane, which has just started."""
+
     def answers() -> bool | NotYet:
-        search = fresh.find_api(session, MachineListing({host.name: host.found}))
+        search = fresh.find_api(host.session, MachineListing({host.name: host.found}))
         if search.api is ApiState.ABSENT:
             raise MachinistError(f"{host.name} ran its first phase without error, yet holds no cluster.")
         return search.api is ApiState.UP or NotYet(search.problem)
 
-    with host.phase("cluster"):
-        fresh.await_control_plane(session, answers)
-        context.hold(Lock.LEASE)
-        note_hosts(context, [host.found])
-        write_record(context, host.found, record)
+    fresh.await_control_plane(host.session, answers)
 
 
 def join(context: RunContext, operation: Operation) -> None:

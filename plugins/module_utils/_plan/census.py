@@ -163,6 +163,9 @@ class Census:
             return pool is None or unlisted
         if begun:
             self._leave(name, "an earlier run began to remove it", first=True, begun=True)
+        elif world.is_fenced(name):
+            approval = f"destroys the old etcd data on {name}"
+            self._leave(name, "a restore could not reach it, and it must not run again", first=True, approval=approval)
         elif pool and not unlisted and entry and self._is_being_replaced(entry, pool):
             reason = f"an earlier run began to put {entry.partner} in its place"
             if name not in self.held:

@@ -17,6 +17,7 @@ from .._model.spec import Bootstrap, PoolSpec
 from .._model.unchangeable import check_unchangeable, check_versions
 from .._model.world import ApiState, World
 from . import certificates, differences, housekeeping
+from .backup import before_upgrade
 from .census import Census, require_own_cluster
 from .chain import Chain, Subject
 from .draft import Draft
@@ -47,7 +48,7 @@ def converge(
     check_versions(declared.cluster, world)
     require_own_cluster(world)
     if world.api is ApiState.LOST:
-        raise Refused(f"{world.problem} We never start a second cluster.", hint="Restore one, or run teardown first.")
+        raise Refused(f"{world.problem} We never start a second cluster.", hint="Run restore, or teardown.")
     sequences = Sequences(declared, world, pauses=pauses)
     if world.api is ApiState.UNKNOWN and not machines_only:
         return wake(sequences, [found for found in world.machines.values() if found.spec.pool.makes_nodes])
@@ -88,6 +89,7 @@ class _Converge:
         if sequences.has_api:
             draft.steps += housekeeping.of_cluster(sequences, borne, self.warnings)
             draft.steps += [] if self.machines_only else due_encryption(sequences, draft.steps)
+            draft.steps += before_upgrade(sequences, draft.steps)
             draft.steps += housekeeping.stale_members(sequences, census, problems)
             draft.steps += housekeeping.of_journal(sequences, census, draft.steps)
         self._require_room()

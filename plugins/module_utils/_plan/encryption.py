@@ -10,6 +10,7 @@ from .._model.encryption import CHANGE, Turn, recorded_resources, wanted_resourc
 from .._model.naming import some
 from .._model.settings import Change
 from .._model.world import ApiState, World
+from .backup import safety_copy
 from .chain import Subject
 from .operation import Gate, Kind, Stage
 from .plan import Action, Plan, Step
@@ -27,7 +28,8 @@ def rotate(declared: Declaration, world: World) -> Plan:
     whole = {node.name for node in nodes if node.alive and node.complete and not sequences.is_dead_member(node.name)}
     if unfit := sorted({*servers, *(node.name for node in nodes)} - (whole & servers.keys())):
         raise Refused(f"Every control plane needs the new key, and {some(unfit)} is not well.", hint="Run remediate.")
-    return sequences.plan([_step(sequences, servers, resources, "a new key", [], rotates=True)])
+    copy = safety_copy(sequences, sequences.chain(Stage.MEND), "rotation")
+    return sequences.plan([*copy, _step(sequences, servers, resources, "a new key", [], rotates=True)])
 
 
 def due_encryption(sequences: Sequences, steps: Sequence[Step]) -> list[Step]:

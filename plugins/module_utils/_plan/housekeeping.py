@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from .._model.declaration import UPLOADING
 from .._model.journal import ARRIVAL, KEEPS_DISK, MACHINE, Work
 from .._model.naming import some
+from .._model.restoration import RESTORE
 from .._model.settings import Change
 from . import differences
 from .census import Census
@@ -27,6 +28,9 @@ def of_cluster(sequences: Sequences, borne: Sequence[str], warnings: list[str]) 
         steps.append(Step(Action.TIDY, "", "", "an earlier run left join tokens", revoking, rollout=True))
     if declared.cluster.join:
         return steps
+    if RESTORE in record:
+        ending = [sequences.chain(Stage.END, rank=2).add(Kind.END_RESTORE)]
+        steps.append(Step(Action.TIDY, "", "", "the restore ends", ending))
     changes = differences.of_cluster(declared, world) if record else []
     uploads = declared.stale_uploads(world.facts) if record else set()
     if changes or uploads or not record:
@@ -107,7 +111,7 @@ def of_journal(sequences: Sequences, census: Census, steps: Sequence[Step]) -> l
         going_on = (entry.work is Work.REPAIR and found and not (node and node.alive)) or (
             entry.work in (*KEEPS_DISK, Work.EVACUATE) and found and node and not world.is_stale(node)
         )
-        if not going_on:
+        if not (going_on or world.is_fenced(name)):
             chain = sequences.chain(Stage.MEND, name, contained=True)
             if entry.work is Work.REMOVE and not (found or node):
                 sequences.end_removal(chain, Subject(name, entry.pool), entry)

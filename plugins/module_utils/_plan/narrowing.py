@@ -74,7 +74,7 @@ def _clears_the_way(plan: Plan, world: World, step: Step) -> bool:
     """No operation names these as its predecessors, but an earlier stage has them."""
     starts = step.action is Action.START and _is_server(plan, world, step)
     fronts = any(operation.kind is Kind.SET_FRONT for operation in step.operations)
-    return starts or (step.action in (Action.REMOVE_MEMBER, Action.CONFIGURE_CLUSTER) and not fronts)
+    return starts or (step.action in (Action.REMOVE_MEMBER, Action.CONFIGURE_CLUSTER, Action.BACK_UP) and not fronts)
 
 
 def _is_server(plan: Plan, world: World, step: Step) -> bool:

@@ -45,7 +45,7 @@ def needs_of(declared: Declaration, world: World, found: FoundMachine) -> Needs:
     needs = Needs(name=name, pool=pool)
     if damage := world.damage(name):
         needs.problem = f"{name} is left as it is, as {damage}."
-    elif not machine.confirmed and (node or not pool.takes_hosts):
+    elif not machine.confirmed and (node or not pool.takes_hosts or world.is_fenced(name)):
         needs.problem = f"{name} cannot be read, so it is left as it is: {machine.reason}"
     elif not machine.confirmed or machine.state is State.INCOMPLETE:
         needs.create, needs.join = machine.reason or "its creation was cut off", "not yet a" * pool.makes_nodes

@@ -19,6 +19,9 @@ from .operation import Operation
 class Action(StrEnum):
     """Within a stage, steps are listed and begun in this order."""
 
+    BACK_UP = auto()
+    RESTORE = auto()
+    DEFRAGMENT = auto()
     REMOVE_MEMBER = auto()
     REMOVE_FIRST = auto()
     FORGET = auto()

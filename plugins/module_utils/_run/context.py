@@ -43,6 +43,7 @@ class RunContext:
         self.noted: set[str] = set()
         self.uncordoned: set[str] = set()
         self.encryption = PLAIN, Keys()
+        self.archives: list[str] = []
         self.boots: dict[str, str] = {}
         self.timings: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         self.warnings: dict[str, list[str]] = {}

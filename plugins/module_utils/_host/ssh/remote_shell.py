@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -58,6 +58,15 @@ class RemoteShell:
 
     def run(self, script: Script, *, timeout: float) -> Result:
         return self._execute(script, None, timeout)
+
+    def feed(self, script: Script, data: Iterable[bytes], *, timeout: float) -> Result:
+        return self._execute(script, data, timeout)
+
+    def stream(self, script: Script, *, timeout: float) -> Iterator[bytes]:
+        deadline = Deadline(timeout, f"{script.name} on {self._login.name}")
+        session = RootSession(self._connected(), self._sudo_password, deadline)
+        if (result := (yield from session.stream(script.text(), deadline))).status:
+            raise ScriptFailed(script.name, result)
 
     def upload(self, files: Sequence[tuple[Path, str]], *, timeout: float) -> None:
         if files:

@@ -6,7 +6,7 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from itertools import chain
 
@@ -93,6 +93,17 @@ class RootSession:
             while self._receive(deadline):
                 pass
             return Result(self._status(deadline), _text(self._output), _text(self._errors))
+        finally:
+            self.close()
+
+    def stream(self, program: str, deadline: Deadline) -> Generator[bytes, None, Result]:
+        """Its output in pieces, and then the rest of its result. That ends the session."""
+        try:
+            self._send([_announced(program, b"")], deadline)
+            while self._receive(deadline):
+                output, self._output = self._output, bytearray()
+                yield bytes(output)
+            return Result(self._status(deadline), "", _text(self._errors))
         finally:
             self.close()
 

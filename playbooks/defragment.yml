@@ -1,0 +1,6 @@
+---
+- name: Defragment etcd
+  hosts: "{{ machinist_target | default('localhost') }}"
+  gather_facts: false
+  roles:
+    - machinist.k8s.defragment
