@@ -4,7 +4,12 @@ _JOINING = ("prepare", "init", "join", "finish_join", "await_healthy")
 _ON_ITS_MACHINE = {
     **dict.fromkeys(("create", "claim"), ("create",)),
     **dict.fromkeys(("delete", "reset"), ("destroy",)),
-    **dict.fromkeys(("cloud_init", "host", "kubeadm", "trust", "extras", "runtime"), _JOINING),
+    **dict.fromkeys(("cloud_init", "host", "trust", "extras", "runtime"), _JOINING),
+    "kubeadm": (*_JOINING, "restore"),
+    **{name: (name,) for name in ("fence", "set_aside", "unfence")},
+    **dict.fromkeys(("take_back", "unjoin"), ("take_back",)),
+    "receive_snapshot": ("send_snapshot",),
+    "register": ("reconcile",),
     "network": (*_JOINING, "configure"),
     "settings": ("apply_settings", "finish_join", "await_healthy"),
     "encryption": ("load_keys",),
@@ -19,7 +24,7 @@ _ON_ITS_MACHINE = {
     "resize": ("resize",),
     "evacuate": ("evacuate",),
     "packages": (*_JOINING, "upgrade_components", "upgrade_kubelet"),
-    "endpoint": (*_JOINING, "configure", "map_endpoints"),
+    "endpoint": (*_JOINING, "configure", "map_endpoints", "restore", "take_back"),
     "restart_kubelet": ("join", "await_healthy", "upgrade_kubelet"),
     "pause_image": ("upgrade_kubelet",),
     "relabel": ("release",),
@@ -28,7 +33,7 @@ _ON_ITS_MACHINE = {
     "uncordon": ("drain", "release", "abandon"),
     "mark": ("mark",),
     "unmark": ("release", "abandon"),
-    "record": (*_JOINING, "label", "configure", "apply_settings", "map_endpoints"),
+    "record": (*_JOINING, "label", "configure", "apply_settings", "map_endpoints", "reconcile", "take_back"),
     "delete Node": ("delete_node", "join", "await_healthy"),
 }
 _ON_THE_CLUSTER = {
@@ -43,8 +48,11 @@ _ON_THE_CLUSTER = {
         "set_front",
         "choose_key",
         "end_encryption",
+        "reconcile",
+        "end_restore",
     ),
     "rewrite": ("rewrite",),
+    **{f"etcd_{name}": (name,) for name in ("compact", "defragment", "disarm")},
     "machinist:builtin-network": ("configure_cluster",),
     "machinist-network-policies": ("configure_cluster",),
     "kubeadm-config": ("announce_version", "announce_encryption"),
@@ -56,10 +64,13 @@ class Audit:
     def __init__(self, operations):
         assert len({operation["id"] for operation in operations}) == len(operations)
         self._operations = operations
+        self._reconciles = any(operation["kind"] == "reconcile" for operation in operations)
 
     def __call__(self, what, machine, computer):
         if what == "lease":
             return bool(self._operations)
+        if what in ("journal", "delete Node", "uncordon", "unmark") and self._reconciles:
+            return True  # Which there are, only the restored data tells.
         if what == "journal":
             return bool(self._operations) and all(self._concerning(key.partition(".")[2], _JOURNAL) for key in machine)
         if what == "etcd":

@@ -16,12 +16,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from tests.histories import recovery
 from tests.histories.api import CLUSTER_INFO, DNS_SERVICE, KUBEADM_CONFIG, NODES, SECRETS, store
 from tests.histories.scheduler import SCHEDULER
-from tests.histories.world import API_SECONDS, PLAIN, Disk, EtcdMember, ReplyLost
+from tests.histories.world import API_SECONDS, PLAIN, Disk, EtcdMember, Failure, ReplyLost
 
 READS = ("probe", "read_record", "etcd_members", "greeting", "api_servers", "pod_probe", "validate", "certificates")
 READS += ("reboot_required", "sign_for_kubelet", "read_key_file", "etcd_values", "changed_files", "front")
+READS += recovery.READS
 RESTART_SECONDS = 20
 _COMPONENTS = ("apiServer", "etcd")
 _VARIABLE = re.compile(r"""\n*([A-Z_0-9]+)=((?:'[^']*'|"'"|[^\s'"])*)\n""")
@@ -85,12 +87,6 @@ def providers_in(text):
     }
 
 
-class Failure(Exception):
-    def __init__(self, words, status=1):
-        super().__init__(words)
-        self.status = status
-
-
 class MemoryDialer:
     def __init__(self, world):
         self._world = world
@@ -108,7 +104,7 @@ class MemoryDialer:
         pass
 
 
-class MemoryShell:
+class MemoryShell(recovery.Recovery):
     host_key = "ssh-ed25519 AAAA"
 
     def __init__(self, world, computer):
@@ -117,6 +113,9 @@ class MemoryShell:
     @property
     def disk(self):
         return self.computer.disk
+
+    def authority(self):
+        return authority(self.disk.authority)
 
     def close(self):
         pass
@@ -322,6 +321,7 @@ class MemoryShell:
         ] * disk.joined
         lines += [f"claim {disk.record}"] * bool(disk.record) + [f"boot {self.computer.boot_id}"]
         lines += ["proxy_login"] * disk.proxy_login + ["encrypts"] * bool(disk.key_file)
+        lines += ["restoring"] * bool(disk.restoring)
         if admin and disk.control_plane:
             document = {"clusters": [{"cluster": {"certificate-authority-data": authority("ours")}}]}
             lines.append(f"admin {base64.b64encode(json.dumps(document).encode()).decode()}")
@@ -361,9 +361,10 @@ class MemoryShell:
         metadata = {"name": "kubeadm-certs", "ownerReferences": [{"name": "bootstrap-token-timer"}]}
         store(self.world, f"{SECRETS}/kubeadm-certs", {"metadata": metadata})
 
-    def kubeadm(self, config="", intent="", keys="", **_):
+    def kubeadm(self, config="", intent="", keys="", **more):
         if self.disk.joined:
             return
+        self.disk.data = ""
         self.disk.intent, self.disk.control_plane, self.disk.network, self.computer.kubelet = intent, False, False, ""
         documents = [json.loads(text) for text in config.split("\n---\n")]
         self._take_keys(keys)
@@ -374,8 +375,12 @@ class MemoryShell:
         self._issue(documents[1] if intent == "init" else self.world.uploaded)
         self.computer.holds_certificates_until = self.disk.certificates_end
         fails, self.world.kubeadm_fails = self.world.kubeadm_fails, False
-        (self._init if intent == "init" else self._join)(documents, fails)
-        self.disk.joined = True
+        if "plan" in more:
+            self._restore(documents, fails, **more)
+        else:
+            (self._init if intent == "init" else self._join)(documents, fails)
+        self.disk.joined, self.disk.era = True, self.world.era
+        self.disk.data = f"data {self.computer.name} {self.world.era}" * self.disk.control_plane
 
     def _init(self, documents, fails):
         world, computer = self.world, self.computer
@@ -445,7 +450,7 @@ class MemoryShell:
         servers = [computer] if self.disk.api_server else [world.at(m.address) for m in world.members if world.runs(m)]
         if any(minor(self.disk.kubelet) > minor(server.disk.api_server) for server in servers):
             world.harm.append(f"the kubelet of {computer.name} is newer than an API server")
-        computer.kubelet = self.disk.kubelet
+        computer.kubelet, computer.era = self.disk.kubelet, world.era
 
     def upgrade(self, command, version, **_):
         if self.disk.kubeadm != version or not self.world.reaches_api(self.computer):

@@ -15,6 +15,12 @@ class ReplyLost(OSError):
     pass
 
 
+class Failure(Exception):
+    def __init__(self, words, status=1):
+        super().__init__(words)
+        self.status = status
+
+
 @dataclass
 class Disk:
     conditions: dict = field(default_factory=dict)
@@ -42,6 +48,16 @@ class Disk:
     containerd: str = "2.2.0"
     key_file: str = ""
     keys: dict = field(default_factory=dict)  # By resource, the providers, of which the first writes.
+    era: int = 0  # How many restores there had been when it joined.
+    data: str = ""  # etcd's, by a name of its own.
+    aside: list = field(default_factory=list)
+    keys_aside: str = ""
+    restoring: str = ""
+    emptied: bool = False
+    snapshot: bytes = b""
+    database: int = 4 << 20
+    position: int = 100
+    free: int = 10 << 30
 
 
 @dataclass(eq=False)
@@ -72,6 +88,7 @@ class Computer:
     boot: int = 0
     up_at: float = 0
     kubelet: str = ""
+    era: int = 0  # How many restores there had been when its kubelet started.
     clock_error: float = 0
     restarted_at: float = 0
     api_restarted_at: float = 0
@@ -143,6 +160,10 @@ class World:
         self.volumes = {}  # The claim, with the computer that has its data.
         self.given_up = set()
         self.gives_up_all = False
+        self.era = 0
+        self.full = []  # The members with a space alarm.
+        self.defragmented = []
+        self.cuts_snapshots = False
         self.numbers = itertools.count(1)
 
     def number(self):
@@ -232,7 +253,9 @@ class World:
         finally:
             # One or two control planes cannot be serviced without that.
             restarts = what in ("power", "resize", "evacuate", "reboot", "renewal", "settings")
-            excused = self.tearing_down or (few and restarts)
+            excused = self.tearing_down or (few and restarts) or what == "fence"
+            if old := [c.name for c in self.computers if c.on and c.disk.control_plane and c.disk.era < self.era]:
+                self.harm.append(f"the old members {old} may be a second cluster after: {line}")
             if on or what.startswith("rewrite"):
                 self._use_secrets(line)
             if had_quorum and not self.has_quorum and not excused:
