@@ -15,6 +15,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[1]
 SOURCE = CHECKOUT / "plugins/module_utils"
 SCENES = ("tests/histories", "--deselect=tests/histories/test_histories.py")
+RESTORES = "tests/histories/test_restore.py"
 
 # The rule, its file, its text, what takes its place, and the tests if they are not the scenes.
 RULES = [
@@ -22,6 +23,19 @@ RULES = [
     ("the gate of API servers", "_run/gates.py", "if member.address in ready and", "if False and"),
     ("the executor passes gates", "_run/executor.py", "pass_gate(context, operation, operation.gate)", "pass"),
     ("quorum at a removal", "_model/quorum.py", "    if leaving.learner:", "    if True:"),
+    ("restore: other runs keep off", "_observe/api.py", "if seen.restoring and not self._restores:", "if False:", RESTORES),
+    ("restore: all are stopped", "_plan/restore.py", "self._fence(subject, others)", "self._fence(subject, [])", RESTORES),
+    ("restore: the silent are switched off", "_plan/restore.py", "if not found.is_down and _can_stop(found):", "if False:", RESTORES),
+    ("restore: the silent are accounted for", "_plan/restore.py", "        self._require_accounted_for()\n", "", RESTORES),
+    ("restore: no latecomer", "_operations/restore.py", "check=no_old_member_runs, ", "", RESTORES),
+    ("restore: the CA", "_plan/restore.py", 'if held.authority not in ("", origin.authority)', "if False", RESTORES),
+    ("restore: the best survivor", "_plan/restore.py", "return max(positions,", "return min(positions,", RESTORES),
+    ("restore: the archive is pinned", "_observe/restoration.py", "if pinned and archive == LATEST", "if False", RESTORES),
+    ("restore: begun work is void", "_operations/reconciling.py", "dict.fromkeys([*keys, *journal.damaged])", "{}", RESTORES),
+    ("restore: an old member never starts", "_plan/census.py", "elif world.is_fenced(name):", "elif False:", RESTORES),
+    ("restore: it destroys nothing", "_plan/restore.py", "part = within(plan,", "part = plan or within(plan,", RESTORES),
+    ("backup: only a whole snapshot", "_backup/archive.py", "if hashed.digest() != ending:", "if False:", RESTORES),
+    ("backup: a safety copy prunes nothing", "_model/backup.py", "return [] if self.before else", "return [] if False else", RESTORES),
     ("the leader moves first", "_operations/etcd.py", "if leaving.leader and leaving.healthy:", "if False:"),
     ("no join beside a dead member", "_plan/rollout.py", "* bool(dead)", "* 0"),
     ("one control plane at a time", "_plan/sequences.py", '"control planes", 1,', '"control planes", 9,'),

@@ -103,28 +103,6 @@ def finish(shop, restore):
 
 
 @pytest.mark.parametrize("scene", [all_is_gone, back_in_time, quorum_is_lost])
-def test_a_kill_before_and_after_every_write(new_shop, scene):
-    undisturbed = new_shop()
-    options, _ = scene(undisturbed)
-    writes = undisturbed.attempt(restoring(undisturbed, **options))
-    assert writes >= 20
-    for number in range(1, writes + 1):
-        for fault in FAULTS[:3] if number % 2 else (*FAULTS[:2], *FAULTS[3:]):
-            shop = new_shop()
-            options, wanted = scene(shop)
-            shop.world.log.clear()
-            had = {
-                computer: computer.disk.data
-                for computer in shop.world.computers
-                if computer.disk.data and computer.works
-            }
-            shop.attempt(restoring(shop, **options), (number, fault), kubeadm_fails=fault == "dropped")
-            finish(shop, restoring(shop, **options))
-            assert words(shop) == wanted, shop.story()
-            assert all(data in computer.disk.aside for computer, data in had.items()), shop.story()
-
-
-@pytest.mark.parametrize("scene", [all_is_gone, back_in_time, quorum_is_lost])
 def test_it_needs_confirmation_and_stays_within_the_plan_until_the_data_is_back(shop, scene):
     options, _ = scene(shop)
     shop.world.log.clear()
@@ -226,6 +204,8 @@ def test_a_control_plane_that_was_switched_off_never_starts_and_goes_only_when_c
     assert "leaves to provision: remove shop-cp-1" in result["warnings"][-1]
     assert len(shop.world.members) == 3
     shop.attempt(shop.remediate)
+    with pytest.raises(Refused, match="must not run"):
+        shop.call("machine_power", state="on")
     with pytest.raises(Refused, match="destroys the old etcd data on shop-cp-1"):
         shop.provision(confirm="")
     assert (shop.world.named("shop-cp-1").on, shop.world.harm) == (False, [])
@@ -355,3 +335,25 @@ def test_a_full_etcd_is_reported_gives_no_backup_and_is_freed_without_the_lease(
     shop.approve("etcd_defragment")
     assert [line.split()[0] for line in shop.world.log] == ["etcd_compact", "etcd_defragment", "etcd_disarm"]
     assert shop.call("bootstrap_check")["etcd"][0]["alarms"] == []
+
+
+@pytest.mark.parametrize("scene", [all_is_gone, back_in_time, quorum_is_lost])
+def test_a_kill_before_and_after_every_write(new_shop, scene):
+    undisturbed = new_shop()
+    options, _ = scene(undisturbed)
+    writes = undisturbed.attempt(restoring(undisturbed, **options))
+    assert writes >= 20
+    for number in range(1, writes + 1):
+        for fault in FAULTS[:3] if number % 2 else (*FAULTS[:2], *FAULTS[3:]):
+            shop = new_shop()
+            options, wanted = scene(shop)
+            shop.world.log.clear()
+            had = {
+                computer: computer.disk.data
+                for computer in shop.world.computers
+                if computer.disk.data and computer.works
+            }
+            shop.attempt(restoring(shop, **options), (number, fault), kubeadm_fails=fault == "dropped")
+            finish(shop, restoring(shop, **options))
+            assert words(shop) == wanted, shop.story()
+            assert all(data in computer.disk.aside for computer, data in had.items()), shop.story()

@@ -1,86 +1,20 @@
 """Membership against three real etcd processes on loopback, behind TLS with client certificates."""
 
-import ipaddress
 import json
 import subprocess
-import sys
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Refused, Unreachable
-from ansible_collections.machinist.k8s.plugins.module_utils._host.etcd import Etcd
-from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Result
 from ansible_collections.machinist.k8s.plugins.module_utils._model.quorum import check_all_serve, find_member
 from ansible_collections.machinist.k8s.plugins.module_utils._operations.etcd import try_removal
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._waiting import wait_for
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.lab import binaries
-from tests.lab.apiserver import TETHER, ApiServer, _pem, eventually, free_ports
-
-NAMES = ("one", "two", "three")
+from tests.lab.apiserver import eventually
+from tests.lab.etcd import NAMES, Members
 
 
-class LocalShell:
-    """The scripts only run curl, so they need no machine of their own."""
-
-    def run(self, script, *, timeout):
-        done = subprocess.run(["bash"], input=script.text(), capture_output=True, text=True, timeout=timeout)
-        return Result(done.returncode, done.stdout, done.stderr)
-
-
-class Trio:
-    def __init__(self, folder):
-        self.folder, ports = folder, iter(free_ports(6))
-        self.clients = {name: f"https://127.0.0.1:{next(ports)}" for name in NAMES}
-        peers = {name: f"http://127.0.0.1:{next(ports)}" for name in NAMES}
-        self._write_certificates()
-        self.processes = {}
-        for name in NAMES:
-            flags = {
-                "name": name,
-                "data-dir": folder / name,
-                "listen-client-urls": self.clients[name],
-                "advertise-client-urls": self.clients[name],
-                "listen-peer-urls": peers[name],
-                "initial-advertise-peer-urls": peers[name],
-                "initial-cluster": ",".join(map("=".join, peers.items())),
-                "cert-file": folder / "healthcheck-client.crt",
-                "key-file": folder / "healthcheck-client.key",
-                "trusted-ca-file": folder / "ca.crt",
-                "client-cert-auth": "true",
-                "unsafe-no-fsync": "true",
-            }
-            command = [sys.executable, "-c", TETHER, binaries.path("etcd"), *(f"--{k}={v}" for k, v in flags.items())]
-            self.processes[name] = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
-
-    def _write_certificates(self):
-        authority, key = ApiServer(self.folder), ec.generate_private_key(ec.SECP256R1())
-        subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "etcd")])
-        names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-        (self.folder / "ca.crt").write_text(authority.ca_pem)
-        (self.folder / "healthcheck-client.crt").write_text(authority._sign(subject, key, names))
-        (self.folder / "healthcheck-client.key").write_text(_pem(key))
-
-    def stop(self, name):
-        process = self.processes.pop(name)
-        process.stdin.close()
-        process.wait()
-
-    def through(self, name):
-        return Etcd(LocalShell(), self.clients[name], str(self.folder), seconds_per_call=10)
-
-    def members(self, through, *, healthy):
-        def look():
-            try:
-                members = self.through(through).members()
-            except Unreachable:
-                return None
-            return {m.name for m in members if m.healthy} == set(healthy) and any(m.leader for m in members) and members
-
-        return eventually(look, f"{healthy} to be healthy")
-
+class Trio(Members):
     def remove(self, name, *, through, address=""):
         said, etcd = [], self.through(through)
 
@@ -93,10 +27,8 @@ class Trio:
 
 @pytest.fixture
 def trio(tmp_path):
-    started = Trio(tmp_path)
-    yield started
-    for name in list(started.processes):
-        started.stop(name)
+    with Trio(tmp_path, unsafe_no_fsync="true") as started:
+        yield started
 
 
 def test_a_nameless_learner_then_the_leader_and_never_the_last_member_are_removed(trio):

@@ -63,18 +63,20 @@ class ApiServer:
     """Use as a context manager. It has `url`, `port`, `kubeconfig` (the admin's, a Path), `client` and `ca_pem`.
 
     `controllers` are kube-controller-manager's names; `arguments` are added to kube-apiserver's; `etcd` is a program.
+    `storage` are the arguments for an etcd that runs already.
     """
 
-    def __init__(self, folder, *, controllers=(), arguments=(), etcd=None):
+    def __init__(self, folder, *, controllers=(), arguments=(), etcd=None, storage=(), port=0):
         self.folder = Path(folder)
         self._controllers = controllers
-        self._arguments = arguments
+        self._arguments, self._storage = arguments, storage
         self._etcd = etcd or binaries.path("etcd")
         self._processes = {}
         self._ca_key = ec.generate_private_key(ec.SECP256R1())
         self._ca_name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "kubernetes")])
         self.ca_pem = self._sign(self._ca_name, self._ca_key, x509.BasicConstraints(ca=True, path_length=None))
-        self.port, self._etcd_port, self._peer_port = free_ports(3)
+        free, self._etcd_port, self._peer_port = free_ports(3)
+        self.port = port or free
         self.url = f"https://127.0.0.1:{self.port}"
         self.etcd_url = f"http://127.0.0.1:{self._etcd_port}"
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -83,7 +85,8 @@ class ApiServer:
 
     def __enter__(self):
         try:
-            self._start_etcd()
+            if not self._storage:
+                self._start_etcd()
             self._start_apiserver()
             eventually(self._ready, "kube-apiserver to be ready", START_SECONDS)
             if self._controllers:
@@ -188,7 +191,7 @@ class ApiServer:
         self._spawn(
             "kube-apiserver",
             binaries.path("kube-apiserver"),
-            f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
+            *(self._storage or [f"--etcd-servers={self.etcd_url}"]),
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",

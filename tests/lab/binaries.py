@@ -15,6 +15,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._folders import cach
 from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
 from ansible_collections.machinist.k8s.plugins.module_utils._image.binaries import _newest_packages, _unpack
 from ansible_collections.machinist.k8s.plugins.module_utils._image.cache import build_once
+from ansible_collections.machinist.k8s.plugins.module_utils._model.digest import digest
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 KUBERNETES_VERSION = "1.34.3"
@@ -23,14 +24,15 @@ PACKAGES = [
     f"kubernetes-node =={KUBERNETES_VERSION}",
     f"kubernetes-client =={KUBERNETES_VERSION}",
     "etcd",
+    "minio-server",
 ]
-PROGRAMS = ["kube-apiserver", "kube-controller-manager", "kubectl", "kubeadm", "etcd", "etcdctl"]
+PROGRAMS = ["kube-apiserver", "kube-controller-manager", "kubectl", "kubeadm", "etcd", "etcdctl", "minio"]
 OLDER_VERSIONS = ("1.31.4", "1.32.3", "1.33.4")
 INSTALL_SECONDS = 1200
 
 # Fixed at import, because tests point XDG_CACHE_HOME at folders of their own.
 FOLDER = cache_folder() / "lab"
-PREFIX = FOLDER / f"kubernetes-{KUBERNETES_VERSION}"
+PREFIX = FOLDER / f"programs-{digest(PACKAGES)}"
 COMPLETE = PREFIX / ".complete"
 
 

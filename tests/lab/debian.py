@@ -42,10 +42,20 @@ def unpacked(suite, package):
     return system(suite, "extract", package)
 
 
+def etcd_programs():
+    """The folder with etcd 3.5 and its etcdutl, which conda-forge's 3.4 lacks."""
+    return unpacked("trixie", "etcd-server,etcd-client") / "usr/bin"
+
+
 def package_managers():
     """Debian 13 with both apt and dnf, and what makes signed RPM repositories."""
     return system("trixie", "apt", "dnf,rpm,createrepo-c,gpg,gpg-agent,curl,ca-certificates")
 
 
 if __name__ == "__main__" and not os.geteuid():
-    print(package_managers(), *(unpacked(suite, "containerd") for suite in CONTAINERD_SUITES.values()), sep="\n")
+    print(
+        package_managers(),
+        etcd_programs(),
+        *(unpacked(suite, "containerd") for suite in CONTAINERD_SUITES.values()),
+        sep="\n",
+    )

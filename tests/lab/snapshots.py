@@ -1,6 +1,24 @@
-"""Made-up snapshots, in the shape that etcd gives them."""
+"""Made-up snapshots, in the shape that etcd gives them, and what else an archive has."""
 
 import hashlib
+
+from ansible_collections.machinist.k8s.plugins.module_utils._host.holding import AUTHORITIES
+from ansible_collections.machinist.k8s.plugins.module_utils._model.backup import Origin
+
+FILES = {path: f"made up for {path}".encode() for path in AUTHORITIES}
+ORIGIN = Origin(
+    cluster="shop",
+    machine="shop-cp-0",
+    authority="0123456789abcdef",
+    version="1.34.3",
+    endpoint="api.shop.machinist.internal:6443",
+    pod_cidr="10.244.0.0/16",
+    service_cidr="10.96.0.0/12",
+    dns_domain="cluster.local",
+    members=["shop-cp-0"],
+    revision=7,
+    taken=1_798_000_000,
+)
 
 
 def snapshot_of(content):

@@ -25,6 +25,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     endpoint,
     etcd,
     extras,
+    holding,
     jobs,
     kubeadm,
     network,
@@ -33,6 +34,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     probe,
     reboot,
     reset,
+    restore,
     runtime,
     settings,
     setup_scripts,
@@ -47,6 +49,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import R
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import openssh
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import Marks, Power
+from ansible_collections.machinist.k8s.plugins.module_utils._model.restoration import Begun
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._model.update import Update
 from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
@@ -99,6 +102,15 @@ def render_all(folder):
     api_servers.ready_api_servers(shell, ["a"]), etcd.Etcd(shell).remove(member)
     authorized_keys.read_keys(shell), authorized_keys.change_keys(shell, add=[], remove=[])
     staging.stage_files(shell, kubeadm_folder=folder, kubelet_folder=None, control_plane=True, timeout=1)
+    begun, shell.stream = Begun(source="a", snapshot="", seed="a"), lambda script, timeout: ()
+    holding.read_holding(shell, cluster, "a", control_plane=True), kubeadm.registration_script(node, version, "a:1")
+    restore.has_snapshot_script(begun), restore.receive_script(begun, 1), restore.unjoin_script()
+    restore.fence_script(cluster, "a", begun, "", 1), restore.set_aside_script(cluster, "a", begun)
+    restore.seed_script(node, version, "a:1", "eth0", begun, {}), restore.take_back_script("a", 1)
+    restore.end_script(begun)
+    for refused in (partial(holding.read_files, shell, cluster, "a"), partial(etcd.Etcd(shell).snapshot, 1)):
+        with contextlib.suppress(MachinistError):
+            refused()
     backend.create(SimpleNamespace(spec=spec, marks=Marks("shop", "cp")))
     for unanswered in (etcd.Etcd(shell).members, lambda: backend.power(spec, backend.unread(spec), Power.RESTART)):
         with contextlib.suppress(MachinistError):

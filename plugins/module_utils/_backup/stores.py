@@ -26,7 +26,7 @@ class Folder:
         self._path = Path(place or "/")
 
     def sizes(self) -> dict[str, int]:
-        return {file.name: file.stat().st_size for file in self._path.iterdir()} if self._path.exists() else {}
+        return {file.name: file.lstat().st_size for file in self._path.iterdir()} if self._path.exists() else {}
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:

@@ -128,7 +128,7 @@ _SEED = r"""
 [ -e "$RESTORING/emptied" ] && [ "$(<"$RESTORING/plan")" = "$PLAN" ] ||
   { echo "This restore no longer holds the machine."; exit 1; }
 while read -r data mode path; do
-  [ ! -e "$path" ] || [[ $path == /etc/kubernetes/pki/* ]] || continue
+  [ ! -e "$path" ] || [[ " $AUTHORITIES " == *" $path "* ]] || continue  # The declaration's own file stands.
   base64 -d <<< "${data#=}" | install -D -m "$mode" /dev/stdin "$path"
 done <<< "$FILES"
 image=$(kubeadm config images list --config "$config" | grep -E '(^|/)etcd[:@]')
@@ -194,6 +194,7 @@ def seed_script(
     variables = {
         "RESTORING": RESTORING,
         "PLAN": begun.encode(),
+        "AUTHORITIES": " ".join(AUTHORITIES),
         "DATA": data,
         "NODE": node.spec.name,
         "PEER": f"https://{node.address}:2380",

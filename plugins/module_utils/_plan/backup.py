@@ -64,7 +64,9 @@ def defragment(declared: Declaration, world: World) -> Plan:
         )
     for member in sorted(members, key=lambda member: member.leader):
         if full or _is_worth_it(world.etcd[member.id]):
-            chain.add(Kind.DEFRAGMENT, gate=Gate.NONE if full else Gate.DISTURB, member=member.id)
+            chain.add(
+                Kind.DEFRAGMENT, Subject(member.label), gate=Gate.NONE if full else Gate.DISTURB, member=member.id
+            )
             reason = "; ".join([_gain(member, world.etcd[member.id]), *sequences.api_outage(etcd=True, server=False)])
             steps.append(Step(Action.DEFRAGMENT, member.label, "", reason, chain.take()))
     if full:

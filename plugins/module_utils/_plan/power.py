@@ -25,6 +25,8 @@ def switch(declared: Declaration, world: World, power: Power, names: Sequence[st
     sequences = Sequences(declared, world)
     chosen = world.machines if names is None else set(names)
     changing = [name for name in sorted(chosen) if world.machines[name].machine.state not in _SETTLED[power]]
+    if power is not Power.OFF and (old := [name for name in changing if world.is_fenced(name)]):
+        raise Refused(f"{some(old)} has etcd's data from before a restore, and must not run.", hint="Run provision.")
     servers = [
         name for name in changing if sequences.has_api and world.is_control_plane(name) and power is not Power.ON
     ]
