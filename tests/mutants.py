@@ -14,8 +14,8 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[1]
 SOURCE = CHECKOUT / "plugins/module_utils"
-SCENES = ("tests/histories", "--deselect=tests/histories/test_histories.py")
 RESTORES = "tests/histories/test_restore.py"
+SCENES = ("tests/histories", "--deselect=tests/histories/test_histories.py", f"--deselect={RESTORES}")
 
 # The rule, its file, its text, what takes its place, and the tests if they are not the scenes.
 RULES = [

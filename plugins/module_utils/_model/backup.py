@@ -23,7 +23,7 @@ _RECIPIENT = r"age1[02-9ac-hj-np-z]{58}"
 class Location(LocalPath):
     """A path on the controller, or a place in S3."""
 
-    _bucket = Text(rf"{S3}[a-z0-9][a-z0-9.-]{{1,62}}(?:/[^\s@]{{0,900}})?", "s3://BUCKET/PREFIX")
+    _bucket = Text(rf"{S3}[a-z0-9][a-z0-9.-]{{1,62}}(?:/.{{0,900}})?", "s3://BUCKET/PREFIX")
 
     def parse(self, value: Any, path: str) -> str:
         scheme, remote, rest = Text().parse(value, path).strip().partition("://")

@@ -153,7 +153,6 @@ class _Restore:
         chain = self.sequences.chain(Stage.CLEAR, lock=Lock.LAST_OF_LEASE)
         for subject in (seed, *map(self.sequences.subject, others)):
             held = self.holdings.get(subject.machine, Holding())
-            # One that is this restore's already would make the digest differ after a kill.
             before = held.begun.encode() if held.begun and held.begun != self.begun else ""
             chain.add(Kind.FENCE, subject, restore=self.begun.encode(), before=before)
             position = f"; its log is at {held.status.position}" if held.status and not self.archive else ""
