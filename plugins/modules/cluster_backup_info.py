@@ -37,7 +37,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 archives:
-  description: Each has its C(location). Those at C(backup.to) also have C(taken), C(size), C(encrypted) and, for a
+  description: Each has C(location) and C(size). Those at C(backup.to) also have C(taken), C(encrypted) and, for a
     safety copy, what it was taken C(before). With O(verify) each has C(verified), and if so its C(manifest).
   returned: always
   type: list

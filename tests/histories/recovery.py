@@ -120,5 +120,6 @@ class Recovery:
             raise Failure("The kubelet does not reach the API.")
         self._start_kubelet()
 
-    def unfence(self, **_):
+    def unfence(self, fenced, **_):
+        self.disk.fenced = fenced
         self.disk.restoring, self.disk.emptied, self.disk.snapshot = "", False, b""

@@ -321,7 +321,7 @@ class MemoryShell(recovery.Recovery):
         ] * disk.joined
         lines += [f"claim {disk.record}"] * bool(disk.record) + [f"boot {self.computer.boot_id}"]
         lines += ["proxy_login"] * disk.proxy_login + ["encrypts"] * bool(disk.key_file)
-        lines += ["restoring"] * bool(disk.restoring)
+        lines += ["restoring"] * bool(disk.restoring) + [f"fenced {disk.fenced}"]
         if admin and disk.control_plane:
             document = {"clusters": [{"cluster": {"certificate-authority-data": authority("ours")}}]}
             lines.append(f"admin {base64.b64encode(json.dumps(document).encode()).decode()}")

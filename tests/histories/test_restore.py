@@ -208,6 +208,9 @@ def test_a_control_plane_that_was_switched_off_never_starts_and_goes_only_when_c
         shop.call("machine_power", state="on")
     with pytest.raises(Refused, match="destroys the old etcd data on shop-cp-1"):
         shop.provision(confirm="")
+    for computer in shop.world.computers:
+        computer.api_server_crashed = True
+    assert steps(shop) == [("wait", "")]
     assert (shop.world.named("shop-cp-1").on, shop.world.harm) == (False, [])
 
 

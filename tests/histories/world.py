@@ -53,6 +53,7 @@ class Disk:
     aside: list = field(default_factory=list)
     keys_aside: str = ""
     restoring: str = ""
+    fenced: str = ""
     emptied: bool = False
     snapshot: bytes = b""
     database: int = 4 << 20

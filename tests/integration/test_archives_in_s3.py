@@ -62,6 +62,6 @@ def test_archives_are_stored_pruned_listed_and_verified(s3, monkeypatch):
 
     s3.put_object(Bucket="archives", Key=made[2][0].removeprefix("s3://archives/"), Body=b"something else")
     assert f"{made[2][0]} is damaged" in fail("cluster_backup_info", archive="latest", **options)
-    assert "404" in fail("cluster_backup_info", archive=made[0][0], **options)
+    assert "there is no s3://" in fail("cluster_backup_info", archive=made[0][0], **options)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a wrong one")
     assert "AWS_* variables" in fail("cluster_backup_info", **options)

@@ -95,6 +95,6 @@ def test_the_old_data_is_kept_and_only_the_cas_and_what_flags_name_are_written(s
     assert host.run("find /etc -name evil; stat -c %a /etc/kubernetes/pki/ca.key") == "600\n"
     assert probe(shell).restoring
 
-    run_twice(shell, restore.end_script(BEGUN))
+    run_twice(shell, restore.end_script(BEGUN, ["one", "two"]))
     assert (host.read(f"{data}/member/db"), host.run(f"cat {ASIDE}/*/member/snap/db")) == ("new\n", "old")
-    assert (probe(shell).restoring, probe(shell).joined) == (False, True)
+    assert (probe(shell).restoring, probe(shell).joined, probe(shell).fenced) == (False, True, ["one", "two"])

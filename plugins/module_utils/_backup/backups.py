@@ -52,6 +52,13 @@ class Backups:
             raise InvalidInput("archive", f"{self.declared.to} has no backup of {self._cluster.name}.")
         return self.location_of(regular[-1])
 
+    def size_of(self, location: str) -> int:
+        store, name = self._store_of(location)
+        with _naming(f"{location} cannot be read"):
+            if (size := store.sizes().get(name)) is None:
+                raise InvalidInput("archive", f"there is no {location}.")
+        return size
+
     def require_writable(self) -> None:
         check_sealing(self.declared, self._credentials)
         self.listed()
@@ -77,8 +84,7 @@ class Backups:
     def open(self, location: str) -> Archive:
         """Once, into a temporary file without a name, so that what was verified is what is restored."""
         if location not in self._opened:
-            place, _, name = location.rpartition("/")
-            store = store_at(place, self._cluster.backup.endpoint if self._cluster.backup else "")
+            store, name = self._store_of(location)
             with _naming(f"{location} cannot be read into {tempfile.gettempdir()}"), store.reading(name) as sealed:
                 plain = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 unseal(sealed, plain, self._credentials, location)
@@ -93,6 +99,10 @@ class Backups:
     @cached_property
     def _store(self) -> Folder | Bucket:
         return store_at(self.declared.to, self.declared.endpoint)
+
+    def _store_of(self, location: str) -> tuple[Folder | Bucket, str]:
+        place, _, name = location.rpartition("/")
+        return store_at(place, self._cluster.backup.endpoint if self._cluster.backup else ""), name
 
     def _remove_parts(self) -> None:
         """Of runs that were killed."""

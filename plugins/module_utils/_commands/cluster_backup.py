@@ -31,7 +31,7 @@ def cluster_backup_info(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Mo
         archives = {backups.location_of(name): _described(name, size) for name, size in listed.items()}
         if wanted:
             location = backups.locate(wanted)
-            archives = {location: archives.get(location, {})}
+            archives = {location: archives.get(location) or {"size": backups.size_of(location)}}
         problems = []
         for location, facts in archives.items() if call.params["verify"] else ():
             try:
@@ -43,7 +43,7 @@ def cluster_backup_info(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Mo
             backups.close()
         words = {True: "yes", False: "NO", None: "-"}
         rows = [
-            [location, facts.get("taken", "-"), f"{facts.get('size', 0) >> 20} MiB", words[facts.get("verified")]]
+            [location, facts.get("taken", "-"), f"{facts['size'] >> 20} MiB", words[facts.get("verified")]]
             for location, facts in archives.items()
         ]
         table = columns([["ARCHIVE", "TAKEN", "SIZE", "VERIFIED"], *rows])

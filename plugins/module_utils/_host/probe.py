@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,7 @@ if [ -s "$STATE/machine.json" ]; then echo "claim $(tr -d '\n' < "$STATE/machine
 if grep -qs @ "$STATE/proxy.env"; then echo proxy_login; fi
 if [ -e "$KEY_FILE" ]; then echo encrypts; fi
 if [ -e "$STATE/restore/plan" ]; then echo restoring; fi
+if [ -e "$STATE/fenced" ]; then echo "fenced $(<"$STATE/fenced")"; fi
 echo "boot $(</proc/sys/kernel/random/boot_id)"
 if [ -e /etc/kubernetes/kubelet.conf ] || [ -e /var/lib/etcd/member ]; then echo kubernetes_files; fi
 if [ -e "$SENTINEL" ]; then echo sentinel; fi
@@ -53,6 +54,7 @@ class Probe:
     """intent: init or join, once kubeadm has been started. joined: it ended well. busy: a phase is running.
 
     claim: a given host's record. encrypts: it has our file of keys for the API server.
+    restoring: a restore has stopped it, and not ended. fenced: the UIDs of those that its restore left switched off.
     cloud_init: absent, running, done or error. addresses: each one's interface. ca and admin are in base64.
     """
 
@@ -64,6 +66,7 @@ class Probe:
     proxy_login: bool = False
     encrypts: bool = False
     restoring: bool = False
+    fenced: Sequence[str] = ()
     boot_id: str = ""
     kubernetes_files: bool = False
     sentinel: bool = False
@@ -117,6 +120,7 @@ def probe(shell: Shell, *, admin: bool = False) -> Probe:
         proxy_login="proxy_login" in lines,
         encrypts="encrypts" in lines,
         restoring="restoring" in lines,
+        fenced=first("fenced").split(),
         boot_id=first("boot"),
         kubernetes_files="kubernetes_files" in lines,
         sentinel="sentinel" in lines,

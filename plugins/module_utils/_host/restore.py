@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from .._model.encryption import KEY_FILE
 from .._model.restoration import SURVIVOR, Begun, room_for
@@ -153,6 +153,7 @@ await_kubelet
 _END = r"""
 read_file "$RESTORING/plan"
 [ -z "$content" ] || [ "$content" = "$PLAN" ] || fail "Another restore has begun here."
+set_file "$STATE/fenced" "$FENCED" 600
 rm -f "$RESTORING/plan"
 sync
 rm -rf "$RESTORING" "${SNAPSHOT%/*}"
@@ -212,8 +213,9 @@ def unjoin_script() -> Script:
     return Script("unjoin", BASICS + _UNJOIN)
 
 
-def end_script(begun: Begun) -> Script:
-    return _script("unfence", _END, begun, {"SNAPSHOT": SNAPSHOT})
+def end_script(begun: Begun, fenced: Iterable[str] = ()) -> Script:
+    """The journal has the UIDs in `fenced` too, but cannot be read when a run looks for control planes to start."""
+    return _script("unfence", _END, begun, {"SNAPSHOT": SNAPSHOT, "FENCED": " ".join(fenced)})
 
 
 def _script(name: str, body: str, begun: Begun, variables: Mapping[str, str]) -> Script:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -109,6 +109,7 @@ class World:
     certificates_ended: that is why the API is unknown. serving_requests: each kubelet's newest, where we approve them.
     wants_reboot: why each machine that was asked does; empty if it does not.
     changed_files: by machine, those of ours that were changed by hand. Only a deep look has these and `unread_files`.
+    fenced: without an API, the UIDs of the machines that a control plane says a restore has left off.
     etcd: by member's ID, where it was asked. restoration: only a restore looks, and for it the cluster is lost.
     """
 
@@ -138,6 +139,7 @@ class World:
     wants_reboot: Mapping[str, str] = field(default_factory=dict)
     changed_files: Mapping[str, Sequence[str]] = field(default_factory=dict)
     unread_files: Mapping[str, str] = field(default_factory=dict)
+    fenced: Collection[str] = ()
     etcd: Mapping[str, MemberStatus] = field(default_factory=dict)
     restoration: Restoration | None = None
     initialiser: str = ""
@@ -193,7 +195,7 @@ class World:
     def is_fenced(self, name: str) -> bool:
         entry, found = self.journal.machines.get(name), self.machines.get(name)
         if not (entry and found and entry.work is Work.FENCED):
-            return False
+            return found is not None and found.machine.uid in self.fenced
         return not (entry.uid and found.machine.uid) or entry.uid == found.machine.uid
 
     def unapproved_volumes(self, name: str) -> list[str]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import dataclasses
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -43,6 +44,7 @@ class ApiSearch:
     may_wake: bool = False
     initialiser: str = ""
     certificates_ended: bool = False
+    fenced: Collection[str] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,6 +83,7 @@ class ApiAccess:
         self._switching = threading.RLock()
         self._open = contextlib.ExitStack()
         self._restores = False
+        self._fenced: set[str] = set()
         self.ca = ""
 
     def close(self) -> None:
@@ -208,8 +211,8 @@ class ApiAccess:
             if found_so := [sighting for sighting in sightings if sighting.api is api]:
                 problem = " ".join(sighting.problem for sighting in found_so[:3])
                 if ended := [sighting for sighting in found_so if sighting.certificates_ended]:
-                    return ended[0]
-                return ApiSearch(api, problem, any(sighting.may_wake for sighting in found_so))
+                    return dataclasses.replace(ended[0], fenced=self._fenced)
+                return ApiSearch(api, problem, any(sighting.may_wake for sighting in found_so), fenced=self._fenced)
         return ApiSearch(ApiState.ABSENT, initialiser=next((s.initialiser for s in sightings if s.initialiser), ""))
 
     def _locate_theirs(self) -> ApiSearch:
@@ -256,6 +259,7 @@ class ApiAccess:
         if isinstance(read, ApiSearch):
             return read
         seen, name = read.probe, found.name
+        self._fenced.update(seen.fenced)
         with contextlib.ExitStack() as unless_used:
             unless_used.callback(read.shell.close)
             if seen.restoring and not self._restores:

@@ -90,7 +90,7 @@ def restore(context: RunContext, operation: Operation) -> None:
 
 def unfence(context: RunContext, operation: Operation) -> None:
     with visit(context, operation, Reason.FAILED_UPDATE) as host:
-        host.run(once(scripts.end_script(_begun(operation))))
+        host.run(once(scripts.end_script(_begun(operation), operation.arguments["fenced"])))
 
 
 def _begun(operation: Operation) -> Begun:

@@ -50,7 +50,8 @@ def repair(
     pools = {pool.name for pool in declared.cluster.control_plane_pools if pool.remediation != "none"}
     plan = wake(sequences, [found for found in world.machines.values() if found.spec.pool.name in pools])
     if not plan.operations:
-        raise Refused(f"Nothing was repaired, as the cluster cannot be read. {world.problem or 'There is no cluster.'}")
+        problem = f"Nothing was repaired, as the cluster cannot be read. {world.problem or 'There is no cluster.'}"
+        raise Refused(problem, hint="Run restore." * (world.api is ApiState.LOST))
     return plan
 
 

@@ -123,7 +123,7 @@ class _Restore:
         self._take_workers_back()
         chain = sequences.chain(Stage.END, lock=Lock.LEASE)
         chain.add(Kind.RESTART_ADD_ONS)
-        chain.add(Kind.UNFENCE, subject, restore=begun.encode())
+        chain.add(Kind.UNFENCE, subject, restore=begun.encode(), fenced=[f.machine.uid for f in self.out_of_reach])
         self._add(Action.RESTORE, Subject(), "restarts kube-proxy, DNS and the pod network's agents", chain)
         self.steps.append(Step(Action.WAIT, "", "", "then all of provision's plan that destroys nothing"))
         return Plan(self.cluster, self.steps, warnings=self.warnings, partial=True)

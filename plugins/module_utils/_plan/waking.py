@@ -23,7 +23,8 @@ def start_steps(sequences: Sequences, machines: Sequence[FoundMachine]) -> list[
     steps = []
     for found in machines:
         machine = found.machine
-        if machine.state in (State.STOPPED, State.STOPPING) and machine.confirmed and not machine.terminal:
+        may_run = machine.confirmed and not (machine.terminal or sequences.world.is_fenced(found.name))
+        if machine.state in (State.STOPPED, State.STOPPING) and may_run:
             chain = sequences.chain(Stage.MEND)
             chain.add(Kind.POWER, sequences.subject(found.name), power=str(Power.ON))
             reason = "it is off, and the API does not answer"
