@@ -19,7 +19,9 @@ from .results import result_of
 def cluster_backup(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleResult:
     with open_run(call, clients) as run:
         run.session.backups.require_writable()
-        report = run.pursue(lambda world: back_up(run.session.declared, world), observe_etcd)
+        report = run.pursue(
+            lambda world: back_up(run.session.declared, world, run.session.backups.declared), observe_etcd
+        )
         return result_of(report, archive=next(iter(report.archives), None), pruned=list(report.archives[1:]))
 
 

@@ -36,7 +36,7 @@ def cluster_restore(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
             if world.api is ApiState.UP and _has_its_data(session, world, archive):
                 return run.look(session) if RESTORE in world.facts.record else world
             restoration = survey(session, world, archive, forget)
-            origin = origin_of(restoration, forget)
+            origin = origin_of(restoration)
             fixed = {key: getattr(origin, key) for key in ("endpoint", "pod_cidr", "service_cidr", "dns_domain")}
             # Whatever the old cluster says of itself is about to be void.
             machines = {

@@ -73,7 +73,10 @@ class Contents:
 
 @dataclass(frozen=True, kw_only=True)
 class Restoration:
-    """archive: None for a survivor's data. silent: why other machines were not read. serves: the API does."""
+    """archive: None for a survivor's data. serves: the API does.
+
+    holdings: of no machine that is to be forgotten. silent: why others were not read.
+    """
 
     archive: Contents | None
     holdings: Mapping[str, Holding]

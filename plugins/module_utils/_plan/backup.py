@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._errors import Refused
+from .._model.backup import Backup
 from .._model.declaration import Declaration
 from .._model.naming import some
 from .._model.quorum import NO_SPACE, Member, MemberStatus
@@ -18,15 +19,14 @@ from .sequences import Sequences
 LEAST_SHARE_FREED = 0.1
 
 
-def back_up(declared: Declaration, world: World) -> Plan:
+def back_up(declared: Declaration, world: World, backup: Backup) -> Plan:
     _require_etcd(declared, world)
     if alarms := _alarms(world):
         hint = "Run defragment." if alarms == [NO_SPACE] else "Mend that first."
         raise Refused(
             f"etcd has the alarm {some(alarms)}, so its snapshot shall not take the place of a good one.", hint=hint
         )
-    sequences, backup = Sequences(declared, world), declared.cluster.backup
-    assert backup
+    sequences = Sequences(declared, world)
     operation = sequences.chain(Stage.MEND).add(Kind.BACK_UP, to=backup.to, keep=backup.keep, before="")
     reason = f"to {backup.to}{', NOT encrypted' * backup.plain}; the newest {backup.keep} stay"
     return sequences.plan([Step(Action.BACK_UP, "", "", reason, [operation])])

@@ -44,13 +44,9 @@ def after_restore(declared: Declaration, world: World, forget: Collection[str]) 
     return dataclasses.replace(part, unapproved="", warnings=[*plan.warnings, *left])
 
 
-def origin_of(restoration: Restoration, forget: Collection[str]) -> Origin:
+def origin_of(restoration: Restoration) -> Origin:
     """Of the cluster that is to come back."""
-    if restoration.archive:
-        return restoration.archive.origin
-    origin = restoration.holdings[_survivor(restoration, forget)].origin
-    assert origin
-    return origin
+    return restoration.archive.origin if restoration.archive else _survivor(restoration)
 
 
 def _begun(restoration: Restoration) -> Begun | None:
@@ -60,27 +56,26 @@ def _begun(restoration: Restoration) -> Begun | None:
     return next((each for name, each in begun if each.snapshot == snapshot and each.seed == name), None)
 
 
-def _survivor(restoration: Restoration, forget: Collection[str]) -> str:
-    """The voter that has come furthest."""
-    if (begun := _begun(restoration)) and restoration.holdings[begun.seed].origin:
-        return begun.seed
-    positions = {
-        name: held.status.position if held.status else -1
-        for name, held in sorted(restoration.holdings.items())
+def _survivor(restoration: Restoration) -> Origin:
+    """Of the voter that has come furthest."""
+    if (begun := _begun(restoration)) and (origin := restoration.holdings[begun.seed].origin):
+        return origin
+    positions = [
+        (held.status.position if held.status else -1, held.origin)
+        for _, held in sorted(restoration.holdings.items())
         if held.origin and held.joined and held.database and not (held.status and held.status.learner)
-        if name not in forget
-    }
+    ]
     if not positions:
         raise Refused("No control plane that we can reach has etcd's data.", hint="Restore from an archive.")
-    return max(positions, key=positions.__getitem__)
+    return max(positions, key=lambda pair: pair[0])[1]
 
 
 class _Restore:
     def __init__(self, declared: Declaration, world: World, restoration: Restoration, forget: set[str]) -> None:
         self.cluster, self.world, self.forget = declared.cluster, world, forget
         self.sequences, self.restoration, self.archive = Sequences(declared, world), restoration, restoration.archive
-        self.holdings = {name: held for name, held in restoration.holdings.items() if name not in forget}
-        self.origin = origin_of(restoration, forget)
+        self.holdings = restoration.holdings
+        self.origin = origin_of(restoration)
         self.servers = {
             name: found for name, found in sorted(world.machines.items()) if found.spec.pool.is_control_plane
         }
