@@ -14,7 +14,7 @@ from .._observe.restoration import survey
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe
 from .._plan.plan import Plan
-from .._plan.restore import after_restore, origin_of, restore
+from .._plan.restore import after_restore, restore
 from .cluster_kubeconfig import write_declared_kubeconfig
 from .failures import require_no_problems
 from .flow import open_run
@@ -36,7 +36,7 @@ def cluster_restore(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
             if world.api is ApiState.UP and _has_its_data(session, world, archive):
                 return run.look(session) if RESTORE in world.facts.record else world
             restoration = survey(session, world, archive, forget)
-            origin = origin_of(restoration)
+            origin = restoration.origin
             fixed = {key: getattr(origin, key) for key in ("endpoint", "pod_cidr", "service_cidr", "dns_domain")}
             # Whatever the old cluster says of itself is about to be void.
             machines = {

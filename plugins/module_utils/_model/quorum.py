@@ -44,6 +44,11 @@ class MemberStatus:
     learner: bool = False
     alarms: Sequence[tuple[str, str]] = ()
 
+    @property
+    def progress(self) -> tuple[int, int]:
+        """A restore begins a new log, so the position alone would favour a member from before it."""
+        return self.revision, self.position
+
 
 def find_member(
     members: Sequence[Member], name: str, own: Collection[str], others: Collection[str] = ()

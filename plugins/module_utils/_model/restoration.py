@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._errors import Refused
 from .backup import Origin
 from .quorum import MemberStatus
 from .stored import dump_json, fields_of, load_json, read_fields
@@ -82,3 +83,30 @@ class Restoration:
     holdings: Mapping[str, Holding]
     silent: Mapping[str, str]
     serves: bool
+
+    @property
+    def begun(self) -> Begun | None:
+        """The restore that this one goes on with."""
+        snapshot = self.archive.snapshot if self.archive else ""
+        on_seeds = [held.begun for name, held in self.holdings.items() if held.begun and held.begun.seed == name]
+        return next((begun for begun in on_seeds if begun.snapshot == snapshot), None)
+
+    @property
+    def origin(self) -> Origin:
+        """The archive's, or else that of the voter that has come furthest."""
+        if self.archive:
+            return self.archive.origin
+        if self.begun and (origin := self.holdings[self.begun.seed].origin):
+            return origin
+        positions = [
+            (held.status.progress if held.status else (-1, -1), held.origin)
+            for _, held in sorted(self.holdings.items())
+            if held.origin and held.joined and held.database and not (held.status and held.status.learner)
+        ]
+        if not positions:
+            raise Refused("No control plane that we can reach has etcd's data.", hint="Restore from an archive.")
+        return max(positions, key=lambda pair: pair[0])[1]
+
+    @property
+    def source(self) -> str:
+        return self.archive.location if self.archive else f"the data of {self.origin.machine}"

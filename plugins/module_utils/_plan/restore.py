@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
-from .._errors import InvalidInput, Refused
-from .._model.backup import Origin
+from .._errors import Refused
 from .._model.declaration import Declaration
-from .._model.machine import Power, State
+from .._model.machine import Power
 from .._model.naming import new_names, number_of, refuse_clash, some
-from .._model.restoration import SURVIVOR, Begun, Holding, Restoration, room_for
-from .._model.spec import Bootstrap, PoolSpec
-from .._model.unchangeable import check_unchangeable
-from .._model.values import MIB, Version
-from .._model.world import FoundMachine, World
+from .._model.restoration import SURVIVOR, Begun, Holding, Restoration
+from .._model.spec import PoolSpec
+from .._model.values import MIB
+from .._model.world import World
 from .backup import safety_copy
 from .chain import Chain, Subject
 from .converge import converge
 from .operation import Kind, Lock, Stage
 from .plan import Action, Plan, Step
+from .restore_rules import (
+    can_stop,
+    is_blank,
+    out_of_reach,
+    require_accounted_for,
+    require_fitting,
+    require_lost_quorum,
+    require_room,
+)
 from .select import within
 from .sequences import Sequences
-
-_FORGET = "list it in machinist_forget once you are sure that it is off"
 
 
 def restore(declared: Declaration, world: World, restoration: Restoration, forget: Collection[str]) -> Plan:
@@ -44,56 +50,30 @@ def after_restore(declared: Declaration, world: World, forget: Collection[str]) 
     return dataclasses.replace(part, unapproved="", warnings=[*plan.warnings, *left])
 
 
-def origin_of(restoration: Restoration) -> Origin:
-    """Of the cluster that is to come back."""
-    return restoration.archive.origin if restoration.archive else _survivor(restoration)
-
-
-def _begun(restoration: Restoration) -> Begun | None:
-    """The restore that this one goes on with."""
-    snapshot = restoration.archive.snapshot if restoration.archive else ""
-    begun = [(name, held.begun) for name, held in restoration.holdings.items() if held.begun]
-    return next((each for name, each in begun if each.snapshot == snapshot and each.seed == name), None)
-
-
-def _survivor(restoration: Restoration) -> Origin:
-    """Of the voter that has come furthest."""
-    if (begun := _begun(restoration)) and (origin := restoration.holdings[begun.seed].origin):
-        return origin
-    positions = [
-        (held.status.position if held.status else -1, held.origin)
-        for _, held in sorted(restoration.holdings.items())
-        if held.origin and held.joined and held.database and not (held.status and held.status.learner)
-    ]
-    if not positions:
-        raise Refused("No control plane that we can reach has etcd's data.", hint="Restore from an archive.")
-    return max(positions, key=lambda pair: pair[0])[1]
-
-
 class _Restore:
     def __init__(self, declared: Declaration, world: World, restoration: Restoration, forget: set[str]) -> None:
         self.cluster, self.world, self.forget = declared.cluster, world, forget
         self.sequences, self.restoration, self.archive = Sequences(declared, world), restoration, restoration.archive
         self.holdings = restoration.holdings
-        self.origin = origin_of(restoration)
+        self.origin = restoration.origin
         self.servers = {
             name: found for name, found in sorted(world.machines.items()) if found.spec.pool.is_control_plane
         }
-        self.out_of_reach = [f for n, f in self.servers.items() if n not in self.holdings and not _is_blank(f)]
+        self.out_of_reach = out_of_reach(world, restoration)
         self.steps: list[Step] = []
-        self.warnings: list[str] = []
-        self._require_fitting()
-        check_unchangeable(declared, world)
-        self._require_accounted_for()
+        self.notes: list[str] = []
+        require_fitting(declared, world, restoration)
+        require_lost_quorum(world, restoration, forget)
+        require_accounted_for(self.cluster, world, restoration, forget)
         seed, self.pool = self._seed()
         source, snapshot = (self.archive.location, self.archive.snapshot) if self.archive else (SURVIVOR, "")
-        self.begun = _begun(restoration) or Begun(source=source, snapshot=snapshot, seed=seed)
+        self.begun = restoration.begun or Begun(source=source, snapshot=snapshot, seed=seed)
 
     def plan(self) -> Plan:
         begun, sequences, seed = self.begun, self.sequences, self.begun.seed
         held = self.holdings.get(seed, Holding())
         others = [name for name in self.servers if name != seed and self.holdings.get(name, Holding()).is_in_use]
-        self._require_room(others)
+        require_room(self.restoration, begun, others)
         subject = self._make_ready(held)
         self._fence(subject, others)
 
@@ -107,7 +87,7 @@ class _Restore:
         chain.add(Kind.RECONCILE, subject, others=sorted(self.world.machines), source=begun.source, fenced=off)
         approval = f"takes the cluster back to {self._age()}" if self.archive else f"rebuilds etcd from {seed} alone"
         details = [self._what(), "Nodes without a machine go, and so do our old Lease, cordons and begun work"]
-        self._add(Action.RESTORE, subject, f"from {self._source()}", chain, details=details, approval=approval)
+        self._add(Action.RESTORE, subject, f"from {self.restoration.source}", chain, details=details, approval=approval)
 
         for name in others:
             chain = sequences.chain(Stage.CONTROL_PLANES, lock=Lock.LEASE)
@@ -121,7 +101,7 @@ class _Restore:
         chain.add(Kind.UNFENCE, subject, restore=begun.encode(), fenced=[f.machine.uid for f in self.out_of_reach])
         self._add(Action.RESTORE, Subject(), "restarts kube-proxy, DNS and the pod network's agents", chain)
         self.steps.append(Step(Action.WAIT, "", "", "then all of provision's plan that destroys nothing"))
-        return Plan(self.cluster, self.steps, warnings=self.warnings, partial=True)
+        return Plan(self.cluster, self.steps, notes=self.notes, partial=True)
 
     def _make_ready(self, held: Holding) -> Subject:
         """All that can be done while the old cluster runs. That is locked, if it can be."""
@@ -129,8 +109,8 @@ class _Restore:
         answering = {name: h.status for name, h in self.holdings.items() if h.status and h.origin}
         if self.restoration.serves and not any(status.alarms for status in answering.values()):
             chain.lock = Lock.LEASE
-        if answering and not _begun(self.restoration):
-            best = max(answering, key=lambda name: answering[name].position)
+        if answering and not self.restoration.begun:
+            best = max(answering, key=lambda name: answering[name].progress)
             self.steps += safety_copy(sequences, chain, "restore", sequences.subject(best))
         subject = sequences.subject(seed)
         if seed not in self.holdings:
@@ -157,9 +137,9 @@ class _Restore:
             self._add(Action.STOP, subject, reason + position * (not self.restoration.serves), chain)
         for found in self.out_of_reach:
             subject, why = self.sequences.subject(found.name), self.restoration.silent.get(found.name, "")
-            if not found.is_down and _can_stop(found):
+            if not found.is_down and can_stop(found):
                 chain.add(Kind.POWER, subject, power=str(Power.OFF))
-            what = "is forgotten" if not _can_stop(found) else "stays off" if found.is_down else "is switched off"
+            what = "is forgotten" if not can_stop(found) else "stays off" if found.is_down else "is switched off"
             reason = f"it {what}, and keeps its old etcd data until provision removes it"
             self._add(Action.STOP, subject, reason, chain, details=[why] * bool(why))
 
@@ -175,22 +155,22 @@ class _Restore:
                 self._add(Action.RESTORE, subject, reason, chain)
             elif name not in self.holdings and not found.is_down:
                 left.append(name)
-        self.warnings += [
+        self.notes += [
             f"We cannot log in to {some(left)}. Until they are restarted or replaced, they may keep pods that are gone."
         ] * bool(left)
 
-    def _add(self, action: Action, subject: Subject, reason: str, chain: Chain, **fields: object) -> None:
-        self.steps.append(Step(action, subject.machine, subject.pool, reason, chain.take(), **fields))  # type: ignore[arg-type]
+    def _add(self, action: Action, subject: Subject, reason: str, chain: Chain, **fields: Any) -> None:
+        self.steps.append(Step(action, subject.machine, subject.pool, reason, chain.take(), **fields))
 
     def _seed(self) -> tuple[str, PoolSpec]:
         pools = {pool.name: pool for pool in self.cluster.control_plane_pools if pool.count}
         fit = {
             name: pools[found.spec.pool.name]
             for name, found in self.servers.items()
-            if found.spec.pool.name in pools and (name in self.holdings or _is_blank(found))
+            if found.spec.pool.name in pools and (name in self.holdings or is_blank(found))
             if not found.spec.pool.keeps_names or name in found.spec.pool.fixed_names
         }
-        if begun := _begun(self.restoration):
+        if begun := self.restoration.begun:
             seed = begun.seed
         elif not self.archive:
             seed = self.origin.machine
@@ -212,64 +192,6 @@ class _Restore:
                 return name, pool
         raise Refused("No declared control plane can be reached.", hint="Bring one back, or add a host to its pool.")
 
-    def _require_fitting(self) -> None:
-        origin, cluster, source = self.origin, self.cluster, self._source()
-        for pool in (pool for pool in cluster.control_plane_pools if pool.bootstrap is not Bootstrap.SSH):
-            raise InvalidInput(f"{pool.path}.bootstrap", "must be ssh for a restore, which runs kubeadm itself.")
-        if origin.cluster != cluster.name:
-            raise Refused(f"{source} is of the cluster {origin.cluster[:63]!r}, not of {cluster.name}.")
-        if foreign := [name for name, held in self.holdings.items() if held.authority not in ("", origin.authority)]:
-            hint = "Take an archive of this cluster, or tear it down first."
-            raise Refused(f"{source} is of another cluster than {some(foreign)}: the CA differs.", hint=hint)
-        version, wanted = Version.find(origin.version), cluster.kubernetes_version
-        if version and wanted and version.minor != wanted.minor:
-            hint = f"Declare {version} for the restore, and upgrade afterwards."
-            raise InvalidInput("kubernetes_version", f"is {wanted}, and {source} is of {version}.", hint=hint)
-        for name, held in self.holdings.items():
-            pool_version = self.world.machines[name].spec.pool.kubernetes_version
-            if held.joined and held.kubelet and pool_version and held.kubelet > pool_version:
-                hint = "Take a newer archive, or destroy that machine with machine_delete and force."
-                raise Refused(
-                    f"The kubelet of {name} is of {held.kubelet}, and cannot go back to {pool_version}.", hint=hint
-                )
-        if not self.archive and not _begun(self.restoration):
-            if led := [name for name, held in self.holdings.items() if held.status and held.status.has_leader]:
-                raise Refused(
-                    f"etcd on {some(led)} has a leader, so its quorum is not lost.", hint="Run bootstrap_check."
-                )
-            if off := [
-                f.name
-                for f in self.out_of_reach
-                if f.machine.state is State.STOPPED and not f.machine.terminal and f.name not in self.forget
-            ]:
-                hint = "Run provision, which starts it and loses nothing, or list it in machinist_forget."
-                raise Refused(f"{some(off)} is only off, and may bring the quorum back.", hint=hint)
-
-    def _require_accounted_for(self) -> None:
-        """Old members with a quorum would be a second cluster."""
-        for found in self.out_of_reach:
-            is_off = found.is_down and found.machine.confirmed
-            if not (is_off or found.name in self.forget or (_can_stop(found) and not found.machine.ephemeral)):
-                why = self.restoration.silent.get(found.name, "")
-                problem = f"{found.name} may still run etcd, and we can neither stop it nor switch it off without loss."
-                raise Refused(f"{problem} {why}".strip(), hint=f"Bring it back, or {_FORGET}.")
-        members = {name for held in self.holdings.values() if held.origin for name in held.origin.members}
-        unknown = {*(members or self.origin.members)} - {*self.world.machines, *self.forget}
-        if unknown := {name for name in unknown if not self.cluster.pool_of(name)}:
-            problem = f"{some(sorted(unknown))} was a member of etcd, is not declared, and may still run."
-            raise Refused(problem, hint=f"Declare it, or {_FORGET}.")
-
-    def _require_room(self, others: Collection[str]) -> None:
-        for name in (self.begun.seed, *others):
-            if (held := self.holdings.get(name)) and held.begun != self.begun:
-                size = self.archive.size if self.archive else held.database
-                if (needed := held.to_copy + room_for(size) * (name == self.begun.seed)) > held.free:
-                    problem = f"the restore needs {needed // MIB} MiB, and {held.free // MIB} are free"
-                    raise Refused(f"The disk of {name} is too full: {problem}.", hint="Make room under /var/lib.")
-
-    def _source(self) -> str:
-        return self.archive.location if self.archive else f"the data of {self.origin.machine}"
-
     def _age(self) -> str:
         minutes = max(0, int(self.world.now - self.origin.taken)) // 60
         count, unit = (
@@ -281,11 +203,3 @@ class _Restore:
         if not self.archive:
             return "LOST: any write that only the other members had"
         return f"taken {self._age()}, of Kubernetes {self.origin.version}. LOST: all that was written since"
-
-
-def _is_blank(found: FoundMachine) -> bool:
-    return found.machine.state is State.INCOMPLETE
-
-
-def _can_stop(found: FoundMachine) -> bool:
-    return found.machine.confirmed and not found.spec.host
