@@ -7,8 +7,8 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import etcd
 from ansible_collections.machinist.k8s.plugins.module_utils._host.encryption import new_key, new_secret
 from ansible_collections.machinist.k8s.plugins.module_utils._model.encryption import FLAG, PLAIN, Keys, Turn
 
-from tests.integration.test_etcd_membership import LocalShell
 from tests.lab.apiserver import ApiServer
+from tests.lab.etcd import LocalShell
 
 SECRETS = "/api/v1/namespaces/default/secrets"
 
