@@ -127,7 +127,8 @@ def test_pods_meet_across_two_subnets(story):
 
 def test_the_worker_stays_while_kubeadm_rejects_the_settings_of_its_successor(story):
     story.declaration["drain"] = {"force": True}
-    story.pool("work").update(rollout={"max_surge": 0}, kubeadm={"join_configuration": {"caCertPath": "not-absolute"}})
+    story.pool("work")["rollout"] = {"strategy": "replace", "max_surge": 0}
+    story.pool("work")["kubeadm"] = {"join_configuration": {"caCertPath": "not-absolute"}}
     said = story.call("cluster_apply", confirm="story")["msg"]
     assert f"kubeadm rejects it, so {WORKER} stays as it is" in said
     assert not story.nodes()[WORKER]["spec"].get("unschedulable")
