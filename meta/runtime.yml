@@ -3,10 +3,12 @@ requires_ansible: ">=2.19.0"
 action_groups:
   cluster:
     - bootstrap_check
+    - cluster_adopt
     - cluster_apply
     - cluster_backup
     - cluster_backup_info
     - cluster_certificates
+    - cluster_discover
     - cluster_encryption_key
     - cluster_info
     - cluster_kubeconfig
@@ -33,6 +35,8 @@ plugin_routing:
   modules:
     bootstrap_check:
       action_plugin: machinist.k8s.controller
+    cluster_adopt:
+      action_plugin: machinist.k8s.controller
     cluster_apply:
       action_plugin: machinist.k8s.controller
     cluster_backup:
@@ -40,6 +44,8 @@ plugin_routing:
     cluster_backup_info:
       action_plugin: machinist.k8s.controller
     cluster_certificates:
+      action_plugin: machinist.k8s.controller
+    cluster_discover:
       action_plugin: machinist.k8s.controller
     cluster_encryption_key:
       action_plugin: machinist.k8s.controller

@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ._errors import InvalidInput
 from ._progress import Progress
 from ._waiting import NotYet, wait_for
 
 # Ansible runs a module in its playbook's folder, which for our playbooks lies inside the collection.
 WORKING_FOLDER_VARIABLE = "MACHINIST_WORKING_FOLDER"
+# For keys that a library or a program takes only as a file. None is the usual temporary folder.
+MEMORY_FOLDER = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
 def data_folder() -> Path:
@@ -28,6 +31,15 @@ def cluster_folder(cluster: str) -> Path:
 def cache_folder() -> Path:
     """Images and downloads, all of which can be made again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "machinist"
+
+
+def read_file(path: str | Path, field: str, limit: int) -> bytes:
+    """One of the user's. It gives one byte more than `limit`, if there is."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise InvalidInput(field, f"{path} cannot be read: {error.strerror}.") from error
 
 
 def write_private(path: Path, content: str) -> None:

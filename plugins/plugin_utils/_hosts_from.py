@@ -1,4 +1,4 @@
-"""Filling each pool that has `hosts_from` with the hosts of that inventory group."""
+"""Filling each pool that has `hosts_from` with the hosts of that inventory group, and each `inventory_host`."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from ansible.plugins.loader import connection_loader
 
 from ..module_utils._errors import InvalidInput
 from ..module_utils._model.fields import Section, is_empty, nearest
+from ..module_utils._model.merge import merge
 from ..module_utils._model.parser import as_data
-from ..module_utils._model.spec import MAX_MACHINES, Host
+from ..module_utils._model.spec import MAX_MACHINES, Host, Role
 from ..module_utils._model.values import DNS_LABEL
 from ._ssh_arguments import ssh_settings
 
@@ -51,6 +52,15 @@ class Inventory:
     def of_task(cls, task_vars: Mapping[str, Any]) -> Inventory:
         return cls(task_vars["groups"], lambda name: task_vars["hostvars"][name])
 
+    def host(self, name: str, field: str) -> InventoryHost:
+        if name not in self._names:
+            raise InvalidInput(field, f"the inventory has no host {name!r}.", hint=nearest(name[:200], self._names))
+        return InventoryHost(name, self.variables(name))
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        return {name for names in self.groups.values() for name in names}
+
     def members(self, group: str, field: str) -> dict[str, InventoryHost]:
         """By the name of their machine."""
         if group not in self.groups:
@@ -80,7 +90,7 @@ class InventoryHost:
         name = name or self.name.partition(".")[0].lower().replace("_", "-")
         return DNS_LABEL.parse(name, self._field("machinist_node_name"))
 
-    def declared(self, said: Collection[str]) -> dict[str, Any]:
+    def declared(self, said: Collection[str], name: str = "") -> dict[str, Any]:
         """An item of a pool's `hosts`. Ansible's own settings count for the keys of `ssh` that are not `said`."""
         connection = self._text("ansible_connection")
         if connection.rpartition(".")[2] not in _SSH_CONNECTIONS:
@@ -94,7 +104,7 @@ class InventoryHost:
         if checking := self._text(*_CHECKING).lower():
             ssh["host_key_checking"] = "accept_new" if checking in ("false", "no", "off", "0") else "strict"
         host = {
-            "name": self.machine_name(),
+            "name": name or self.machine_name(),
             "address": self._text(*_ADDRESS) or self.name,
             "node_ip": self._text("machinist_node_ip"),
             "ssh": ssh,
@@ -125,23 +135,56 @@ def resolve_hosts(arguments: Mapping[str, Any], inventory: Inventory) -> dict[st
     """A module's arguments with `cluster` and `credentials` filled in. What is malformed is left for it to name."""
     cluster = _as_mapping(arguments.get("cluster"))
     pools = cluster.get("pools")
-    if not isinstance(pools, list) or not any(map(_group_of, pools)):
+    if "cluster" not in arguments and arguments.get("hosts_from"):
+        return _resolve_groups(arguments, inventory)
+    if not isinstance(pools, list) or not any(_group_of(pool) or _named_in(pool) for pool in pools):
         return dict(arguments)
-    resolved = []
-    passwords: dict[str, dict[str, str]] = {}
+    # Kubespray's kube_node has the control planes too, if they run workloads.
+    servers = {name for pool in pools if _is_of_servers(pool) for name in inventory.groups.get(_group_of(pool), ())}
+    resolved, used = [], dict[str, InventoryHost]()
     for index, pool in enumerate(pools):
+        said = _said(cluster.get("ssh"), pool.get("ssh")) if isinstance(pool, Mapping) else set()
         if group := _group_of(pool):
             field = f"pools[{index}].hosts_from"
             if pool.get("hosts"):
                 raise InvalidInput(field, "stands beside hosts.", hint="Give one of them, or make two pools.")
             members = inventory.members(group, field)
-            sections = [ssh for ssh in (cluster.get("ssh"), pool.get("ssh")) if isinstance(ssh, Mapping)]
-            said = {key for ssh in sections for key in ssh if not is_empty(ssh[key])}
+            members = {name: host for name, host in members.items() if _is_of_servers(pool) or host.name not in servers}
             pool = {**pool, "hosts": [host.declared(said) for host in members.values()]}
-            passwords |= {name: found for name, host in members.items() if (found := host.passwords())}
+            used |= members
+        elif named := _named_in(pool):
+            pool = {**pool, "hosts": list(pool["hosts"])}
+            for position, entry in named.items():
+                host = inventory.host(str(entry["inventory_host"]), f"pools[{index}].hosts[{position}].inventory_host")
+                pool["hosts"][position] = merge(host.declared(said, str(entry.get("name") or "")), entry)
+                used[pool["hosts"][position]["name"]] = host
         resolved.append(pool)
-    credentials = _with_passwords(arguments.get("credentials"), passwords)
+    credentials = _with_passwords(arguments.get("credentials"), used)
     return {**arguments, "cluster": {**cluster, "pools": resolved}, "credentials": credentials}
+
+
+def _resolve_groups(arguments: Mapping[str, Any], inventory: Inventory) -> dict[str, Any]:
+    """For cluster_discover, which has no declaration yet."""
+    groups, said = arguments["hosts_from"], _said(arguments.get("ssh"))
+    groups = groups if isinstance(groups, list) else str(groups).split(",")
+    members = {name: host for group in groups for name, host in inventory.members(group.strip(), "hosts_from").items()}
+    hosts = [{**host.declared(said), "inventory_host": host.name} for host in members.values()]
+    credentials = _with_passwords(arguments.get("credentials"), members)
+    return {**arguments, "hosts": [*(arguments.get("hosts") or ()), *hosts], "credentials": credentials}
+
+
+def _said(*sections: Any) -> set[str]:
+    return {key for ssh in sections if isinstance(ssh, Mapping) for key in ssh if not is_empty(ssh[key])}
+
+
+def _is_of_servers(pool: Any) -> bool:
+    return isinstance(pool, Mapping) and str(pool.get("role")).strip().lower().replace("-", "_") == Role.CONTROL_PLANE
+
+
+def _named_in(pool: Any) -> dict[int, Mapping[str, Any]]:
+    hosts = pool.get("hosts") if isinstance(pool, Mapping) else None
+    entries = enumerate(hosts if isinstance(hosts, list) else ())
+    return {index: host for index, host in entries if isinstance(host, Mapping) and host.get("inventory_host")}
 
 
 def _group_of(pool: Any) -> str:
@@ -150,7 +193,7 @@ def _group_of(pool: Any) -> str:
 
 
 def _as_mapping(cluster: Any) -> Mapping[str, Any]:
-    if isinstance(cluster, str) and "hosts_from" in cluster:
+    if isinstance(cluster, str) and ("hosts_from" in cluster or "inventory_host" in cluster):
         cluster = as_data(cluster)
     return cluster if isinstance(cluster, Mapping) else {}
 
@@ -171,8 +214,9 @@ def _ansible_defaults(arguments: tuple[str, ...]) -> dict[str, str]:
     return defaults | ({} if option("host_key_checking") else {"host_key_checking": "accept_new"})
 
 
-def _with_passwords(credentials: Any, passwords: Mapping[str, Mapping[str, str]]) -> Any:
+def _with_passwords(credentials: Any, hosts: Mapping[str, InventoryHost]) -> Any:
     """Those that the user gave for a host win over the inventory's."""
+    passwords = {name: found for name, host in hosts.items() if (found := host.passwords())}
     if not passwords or not isinstance(credentials, Mapping | None):
         return credentials
     credentials = credentials or {}

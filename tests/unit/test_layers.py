@@ -13,6 +13,7 @@ LAYERS = [
     "_observe",
     "_backends",
     "_backup",
+    "_addons",
     "_host",
     "_kube",
     "_image",

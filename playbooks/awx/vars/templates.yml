@@ -72,6 +72,14 @@ machinist_awx_questions:
     variable: machinist_from_survivor
     question_name: From the best survivor
     question_description: After a lost quorum, in place of an archive.
+  name:
+    <<: *optional
+    required: true
+    variable: machinist_name
+    type: text
+    default: ""
+    question_name: Name
+    question_description: The one that the cluster is to have. Its kubeconfig is the credential of a cluster to join.
   deep:
     <<: *either
     variable: machinist_deep
@@ -95,11 +103,14 @@ machinist_awx_jobs:
   backup: {description: Store an archive of the cluster., questions: [declaration]}
   restore: {description: Bring the cluster back., questions: [declaration, archive, survivor, confirm, forget]}
   defragment: {description: Give etcd's free space back., questions: [declaration]}
+  discover: {description: Write the declaration of a cluster that exists., questions: [name]}
+  adopt: {description: Take over a cluster that exists., questions: [declaration, confirm]}
+  release: {description: Give an adopted cluster up., questions: [declaration, confirm]}
   teardown: {description: Destroy every machine., questions: [declaration, confirm, forget]}
 
 machinist_awx_scheduled: [workflow, provision, upgrade, status, check, remediate, reboot, renew_certificates, rotate_encryption_key, backup, defragment]
 
 # With machinist_awx_confirm_by_workflow these jobs lose these questions. A declaration could raise the limits.
 machinist_awx_guarded:
-  jobs: [provision, upgrade, remediate, reboot, renew_certificates, rotate_encryption_key, backup, restore, defragment, teardown]
+  jobs: [provision, upgrade, remediate, reboot, renew_certificates, rotate_encryption_key, backup, restore, defragment, adopt, release, teardown]
   questions: [declaration, confirm, forget]

@@ -65,6 +65,11 @@ class _Claim:
     unknown: Mapping[str, Any]
 
 
+def claim_text(name: str, uid: str, marks: Marks) -> str:
+    claim = {"format": RECORD_FORMAT, "name": name, "uid": uid, "created": time.time(), "labels": marks.labels()}
+    return json.dumps(claim)
+
+
 class SshBackend(Backend[SshSettings]):
     name = "ssh"
     settings_type = SshSettings
@@ -102,8 +107,7 @@ class SshBackend(Backend[SshSettings]):
 
     def create(self, new: NewMachine) -> None:
         spec = new.spec
-        record = {"format": RECORD_FORMAT, "name": spec.name, "uid": str(uuid.uuid4()), "created": time.time()}
-        variables = {"RECORD": RECORD, "CONTENT": json.dumps({**record, "labels": new.marks.labels()})}
+        variables = {"RECORD": RECORD, "CONTENT": claim_text(spec.name, str(uuid.uuid4()), new.marks)}
         variables |= {"STATE": STATE, "MAKES_NODE": "yes" * spec.pool.makes_nodes}
         with self._shell(spec, self.unread(spec)) as shell:
             if (found := self._read(spec, shell)) is None:
@@ -186,5 +190,6 @@ class SshBackend(Backend[SshSettings]):
         require_known_format(claim.format, RECORD_FORMAT, f"{RECORD} on {spec.name}")
         marks = Marks.read(claim.labels, self.context.cluster.name)
         if marks is None or claim.name != spec.name:
-            return replace(machine, reason=f"it is {claim.name} of cluster {claim.labels.get(CLUSTER_LABEL)}")
-        return replace(machine, marks=marks, uid=claim.uid, created=claim.created)
+            reason = f"it is {claim.name} of cluster {claim.labels.get(CLUSTER_LABEL)}"
+            return replace(machine, uid=claim.uid, reason=reason)
+        return replace(machine.with_marks(marks), uid=claim.uid, created=claim.created)

@@ -17,6 +17,7 @@ from .._model.naming import number_of, some
 from .._model.quorum import Member
 from .._model.scope import Scope
 from .._model.world import ApiState, World
+from .._observe.addons import with_addons
 from .._observe.certificates import with_certificates
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_scope, observe
@@ -44,7 +45,7 @@ def cluster_info(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> ModuleRes
         machines.sort(key=lambda row: order.get(row["pool"], len(order)))
         asked, members, ends = _inside(session, world)
         try:
-            plan = narrowed(converge(session.declared, world), world, scope)
+            plan = narrowed(converge(session.declared, with_addons(session, world, briefly=True)), world, scope)
         except (InvalidInput, Refused) as error:
             plan = Plan(session.cluster, [], problems=[f"provision would refuse: {error}"])
     lines = [*_machine_lines(machines), ""]

@@ -34,7 +34,7 @@ def cluster_restore(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
         def look(session: ClusterSession) -> World:
             world = observe(session, doubt=None, locked_out=True)
             if world.api is ApiState.UP and _has_its_data(session, world, archive):
-                return run.look(session) if RESTORE in world.facts.record else world
+                return run.look(session, addons=False) if RESTORE in world.facts.record else world
             restoration = survey(session, world, archive, forget)
             origin = restoration.origin
             fixed = {key: getattr(origin, key) for key in ("endpoint", "pod_cidr", "service_cidr", "dns_domain")}
@@ -47,7 +47,7 @@ def cluster_restore(call: ModuleCall, clients: Clients = REAL_CLIENTS) -> Module
 
         def look_again(session: ClusterSession) -> World:
             run.options = {**run.options, "confirm": ""}  # That was for the restore. The rest needs none.
-            return run.look_awake(session)
+            return run.look(session, awake=True, addons=False)
 
         def goal(world: World) -> Plan:
             if world.restoration:

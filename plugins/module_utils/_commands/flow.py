@@ -13,6 +13,7 @@ from .._errors import MachinistError, Refused
 from .._model.naming import number_of, some
 from .._model.scope import Scope
 from .._model.world import ApiState, FoundMachine, World
+from .._observe.addons import with_addons
 from .._observe.assess import assessed
 from .._observe.certificates import with_certificates
 from .._observe.changed_files import with_changed_files
@@ -68,10 +69,12 @@ class Run:
         self.woken: list[Step] = []
         self._locking = threading.Lock()
 
-    def look(self, session: ClusterSession, *, awake: bool = False) -> World:
+    def look(self, session: ClusterSession, *, awake: bool = False, addons: bool = True) -> World:
         """All that provision goes by."""
         world = with_certificates(session, observe_awake(session) if awake else observe(session))
-        return with_changed_files(session, world, Scope.of(self.options)) if self.options.get("deep") else world
+        deep = bool(self.options.get("deep"))
+        world = with_addons(session, world, deep=deep) if addons else world
+        return with_changed_files(session, world, Scope.of(self.options)) if deep else world
 
     def look_awake(self, session: ClusterSession) -> World:
         return self.look(session, awake=True)

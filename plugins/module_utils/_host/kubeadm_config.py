@@ -15,12 +15,12 @@ from .._model.merge import merge
 from .._model.node import registration_markers
 from .._model.sections import KubeVip
 from .._model.spec import ClusterSpec, MachineSpec
+from .._model.survey import PATCHES
 from .._model.values import Version
 from .script import STATE
 
 Document = dict[str, Any]
 
-PATCHES = "/etc/kubernetes/patches"
 PATCH_LIST = f"{STATE}/patches"
 CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 # A kubelet may give its Node any other label, so those are there before the first pod is placed.
@@ -110,7 +110,9 @@ def upgrade_document(node: NodeInputs, version: Version) -> Document:
     if node.slow:
         both["ignorePreflightErrors"] = [*ignored, "CreateJob"]
     apply = {**both, "kubernetesVersion": f"v{version}", "forceUpgrade": True}
-    return {"apiVersion": KUBEADM_API, "kind": "UpgradeConfiguration", "apply": apply, "node": both, **_timeouts(node)}
+    document = {"apiVersion": KUBEADM_API, "kind": "UpgradeConfiguration", "apply": apply, "node": both}
+    timeouts = node.spec.pool.kubeadm.join_configuration.get("timeouts")
+    return merge({**document, **_timeouts(node)}, {"timeouts": timeouts} if timeouts else {})
 
 
 def patch_files(node: NodeInputs) -> dict[str, str]:

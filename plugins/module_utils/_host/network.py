@@ -88,7 +88,7 @@ open_tunnel() {
 
 route_to() { # RANGE
   local end mac address=${peers[$1]}
-  if [ -z "$ALWAYS_TUNNEL" ] && ip route replace "$1" via "$address" proto 177 2>/dev/null; then
+  if [ -z "$ALWAYS_TUNNEL" ] && ip route replace "$1" via "$address" proto 177 metric "${METRIC:-0}" 2>/dev/null; then
     unset 'far[$1]'
     return
   fi
@@ -97,7 +97,7 @@ route_to() { # RANGE
   end_of "$1"
   ip neighbour replace "$end" lladdr "$mac" dev $tunnel nud permanent
   bridge fdb replace "$mac" dev $tunnel dst "$address" self permanent
-  ip route replace "$1" via "$end" dev $tunnel onlink proto 177
+  ip route replace "$1" via "$end" dev $tunnel onlink proto 177 metric "${METRIC:-0}"
 }
 
 forget() { # RANGE
@@ -122,7 +122,7 @@ take() { # EVENT NAME RANGE ADDRESS
     forget "$range"
     # A route from before the start would hide that these still lack their tunnel.
     for range in "${!far[@]}"; do route_to "$range"; done
-    configure_bridge
+    [ -n "${METRIC:-}" ] || configure_bridge # With a METRIC, the node is moving to another network.
   fi
 }
 
@@ -164,6 +164,8 @@ while true; do
 done
 """
 
+AGENT_FILES = {"/usr/local/sbin/machinist-network": _AGENT}
+
 _UNIT = """\
 [Unit]
 Description=Pod network of machinist.k8s
@@ -198,7 +200,7 @@ def network_script(node_name: str, pod_cidr: str, *, tunnel: bool = False) -> Sc
     }
     files = {
         "/etc/machinist-network": "".join(f"{name}={value}\n" for name, value in settings.items()),
-        "/usr/local/sbin/machinist-network": _AGENT,
+        **AGENT_FILES,
         "/etc/systemd/system/machinist-network.service": _UNIT,
     }
     return Script("network", _BODY, files=files)

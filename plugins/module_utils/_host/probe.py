@@ -51,7 +51,7 @@ if [ -n "$ADMIN" ] && [ -r /etc/kubernetes/admin.conf ]; then echo "admin $(base
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Probe:
-    """intent: init or join, once kubeadm has been started. joined: it ended well. busy: a phase is running.
+    """intent: init or join, once kubeadm has been started, or adopt. joined: it ended well. busy: a phase is running.
 
     claim: a given host's record. encrypts: it has our file of keys for the API server.
     restoring: a restore has stopped it, and not ended. fenced: the UIDs of those that its restore left switched off.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ipaddress import IPv4Network
 
+from .._model.pod_networks import CHARTS
 from .._model.spec import ClusterSpec, PoolSpec
 from .network import TUNNEL_PORT
 from .preparation import BASICS, PACKAGE_MANAGER
@@ -135,7 +136,8 @@ undo_host() {
 
 
 def host_script(cluster: ClusterSpec, pool: PoolSpec, pod_range: IPv4Network | None) -> Script:
-    tunnel = [f"{TUNNEL_PORT}/udp"] if cluster.network.cni == "builtin" else []
+    cni = cluster.network.cni
+    tunnel = CHARTS[cni].ports if cni in CHARTS else [f"{TUNNEL_PORT}/udp"] * (cni == "builtin")
     variables = {
         "SWAP_OFF": "" if cluster.kubelet_setting(pool, "failSwapOn") is False else "yes",
         "MODULES": "".join(f"{module}\n" for module in MODULES),

@@ -18,6 +18,8 @@ note_network() {
 UNDO_KUBEADM = r"""
 undo_kubeadm() {
   local skip=remove-etcd-member tasks vip=/etc/kubernetes/manifests/kube-vip.yaml
+  local socket=unix:///run/containerd/containerd.sock
+  [ ! -s "$STATE/cri-socket" ] || socket=$(<"$STATE/cri-socket")
   # That phase empties /var/lib/etcd on any machine, whosever it is.
   if [ -e /etc/kubernetes/manifests/etcd.yaml ]; then : > "$STATE/etcd-is-ours"; skip=; fi
   if [ -f $vip ]; then
@@ -25,7 +27,7 @@ undo_kubeadm() {
   fi
   if command -v kubeadm >/dev/null; then
     kubeadm reset --force --cleanup-tmp-dir --kubeconfig=/nonexistent --ignore-preflight-errors=all \
-      --cri-socket=unix:///run/containerd/containerd.sock ${skip:+"--skip-phases=$skip"}
+      --cri-socket="$socket" ${skip:+"--skip-phases=$skip"}
   fi
   systemctl stop kubelet 2>/dev/null || true
   if command -v ctr >/dev/null; then

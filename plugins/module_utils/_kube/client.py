@@ -29,6 +29,7 @@ READ_RETRY_PAUSES = (0.1, 0.4)
 SERVER_ERROR_PAUSES = (0.2, 1, 3)
 LIST_RESTARTS = 3
 GATEWAY_STATUSES = (502, 503, 504)
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class ApiError(MachinistError):
@@ -132,13 +133,15 @@ class KubeClient:
         labels: Labels | None = None,
         fields: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        only_metadata: bool = False,
     ) -> Iterator[Json]:
         """Whole list objects, for the caller who needs their resourceVersion to start a watch."""
         query = {"limit": PAGE_SIZE, **selector_query(labels, fields)}
+        wanted = METADATA_LIST if only_metadata else "application/json"
         restarts, given = 0, set[tuple[str, str]]()
         while True:
             try:
-                page = self.request("GET", path, query=query, timeout=timeout)
+                page = self.request("GET", path, query=query, timeout=timeout, content_type=wanted)
             except ApiError as error:
                 if error.status != 410 or (restarts := restarts + 1) > LIST_RESTARTS:
                     raise
@@ -157,9 +160,14 @@ class KubeClient:
             query = {**query, "continue": token}
 
     def list(
-        self, path: str, *, labels: Labels | None = None, fields: Mapping[str, str] | None = None
+        self,
+        path: str,
+        *,
+        labels: Labels | None = None,
+        fields: Mapping[str, str] | None = None,
+        only_metadata: bool = False,
     ) -> Iterator[Json]:
-        for page in self.pages(path, labels=labels, fields=fields):
+        for page in self.pages(path, labels=labels, fields=fields, only_metadata=only_metadata):
             yield from page["items"]
             del page
 
@@ -173,9 +181,10 @@ class KubeClient:
         """A JSON merge patch."""
         return self._write("PATCH", path, body, "application/merge-patch+json")
 
-    def apply(self, path: str, body: Mapping[str, Any]) -> Json:
+    def apply(self, path: str, body: Mapping[str, Any], *, dry: bool = False) -> Json:
         """Server-side apply, taking over fields that conflict."""
-        return self._write("PATCH", path, body, "application/apply-patch+yaml", force="true")
+        query = {"force": "true", **({"dryRun": "All"} if dry else {})}
+        return self._write("PATCH", path, body, "application/apply-patch+yaml", **query)
 
     def delete(self, path: str, *, uid: str | None = None) -> bool:
         """False if it was not there. With `uid`, a namesake is left alone: ApiError 409."""
@@ -300,9 +309,8 @@ class KubeClient:
         from urllib3._collections import HTTPHeaderDict
 
         identity = self.endpoint.identity()
-        headers = HTTPHeaderDict(
-            [("Accept", "application/json"), ("User-Agent", "machinist.k8s"), *self.endpoint.headers]
-        )
+        accepted = content_type if content_type == METADATA_LIST else "application/json"
+        headers = HTTPHeaderDict([("Accept", accepted), ("User-Agent", "machinist.k8s"), *self.endpoint.headers])
         if payload is not None:
             headers["Content-Type"] = content_type
         if identity.authorization:

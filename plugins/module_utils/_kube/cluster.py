@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
 
-from .._errors import Refused, Unreachable
+from .._errors import Refused
 from .._model.encryption import FLAGS, KEY_FILE
 from .._model.stored import require_known_format
 from .._model.values import Version
 from .._model.world import ClusterFacts
-from .client import Json, KubeClient, segment
+from .client import Json, KubeClient
 
 RECORD_FORMAT = 1
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
@@ -30,8 +30,8 @@ def read_facts(client: KubeClient, *, own: bool) -> ClusterFacts:
     require_known_format(record.get("format", RECORD_FORMAT), RECORD_FORMAT, "The ConfigMap kube-system/machinist")
     builtin = own or client.get(f"{RBAC}/clusterrolebindings/{NETWORK_ROLE}") is not None
     try:
-        configuration = _document(client, KUBEADM_CONFIG, "ClusterConfiguration")
-        public = _document(client, CLUSTER_INFO, "kubeconfig")
+        configuration = read_configuration(client)
+        public = read_document(client, CLUSTER_INFO, "kubeconfig")
     except Refused as error:
         return ClusterFacts(builtin_network=builtin, record=record, problem=str(error))
     return ClusterFacts(
@@ -52,21 +52,22 @@ def write_record(client: KubeClient, record: Mapping[str, str]) -> None:
     client.apply(RECORD, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "machinist"}, "data": data})
 
 
-def announce_version(client: KubeClient, version: Version) -> None:
-    """Make control planes that join from now on run `version`."""
-    configuration = _document(client, KUBEADM_CONFIG, "ClusterConfiguration")
-    text = yaml.safe_dump({**configuration, "kubernetesVersion": f"v{version}"})
+def read_configuration(client: KubeClient) -> Json:
+    return read_document(client, KUBEADM_CONFIG, "ClusterConfiguration")
+
+
+def announce(client: KubeClient, keys: Mapping[str, Any]) -> None:
+    """Give these keys of the ClusterConfiguration to control planes that join or are upgraded from now on."""
+    text = yaml.safe_dump({**read_configuration(client), **keys})
     client.patch(KUBEADM_CONFIG, {"data": {"ClusterConfiguration": text}})
 
 
 def announce_encryption(client: KubeClient) -> None:
     """Make control planes that join or are upgraded from now on read our file of keys."""
-    configuration = _document(client, KUBEADM_CONFIG, "ClusterConfiguration")
+    configuration = read_configuration(client)
     others = [flag for flag in _server_flags(configuration) if flag.get("name") not in FLAGS]
     flags = [*({"name": name, "value": value} for name, value in FLAGS.items()), *others]
-    server = {**(configuration.get("apiServer") or {}), "extraArgs": flags}
-    text = yaml.safe_dump({**configuration, "apiServer": server})
-    client.patch(KUBEADM_CONFIG, {"data": {"ClusterConfiguration": text}})
+    announce(client, {"apiServer": {**(configuration.get("apiServer") or {}), "extraArgs": flags}})
 
 
 def _server_flags(configuration: Json) -> list[Json]:
@@ -76,7 +77,7 @@ def _server_flags(configuration: Json) -> list[Json]:
 
 
 def read_kubelet_configuration(client: KubeClient) -> Json:
-    if not (document := _document(client, f"{CONFIG_MAPS}/kubelet-config", "kubelet")):
+    if not (document := read_document(client, f"{CONFIG_MAPS}/kubelet-config", "kubelet")):
         raise Refused("The cluster has no ConfigMap kube-system/kubelet-config, which a kubelet's settings start from.")
     return document
 
@@ -94,22 +95,12 @@ def allow_builtin_network(client: KubeClient) -> None:
     client.apply(f"{RBAC}/clusterrolebindings/{NETWORK_ROLE}", {**common, "kind": "ClusterRoleBinding", **binding})
 
 
-def apply_manifests(client: KubeClient, manifests: Sequence[Mapping[str, Any]]) -> None:
-    """In order. A kind whose definition is not served yet raises Unreachable, so that the caller tries again."""
-    groups: dict[str, list[Json]] = {}
-    for manifest in manifests:
-        version, kind, metadata = manifest["apiVersion"], manifest["kind"], manifest["metadata"]
-        root = f"/apis/{version}" if "/" in version else f"/api/{version}"
-        if root not in groups:
-            groups[root] = (client.get(root) or {}).get("resources") or []
-        resource = next((entry for entry in groups[root] if entry["kind"] == kind and "/" not in entry["name"]), None)
-        if resource is None:
-            raise Unreachable(f"The cluster does not serve the kind {kind} of {version}.")
-        scope = f"/namespaces/{segment(metadata.get('namespace') or 'default')}" if resource["namespaced"] else ""
-        client.apply(f"{root}{scope}/{resource['name']}/{segment(metadata['name'])}", manifest)
+def forbid_builtin_network(client: KubeClient) -> None:
+    for kind in ("clusterrolebindings", "clusterroles"):
+        client.delete(f"{RBAC}/{kind}/{NETWORK_ROLE}")
 
 
-def _document(client: KubeClient, path: str, key: str) -> Json:
+def read_document(client: KubeClient, path: str, key: str) -> Json:
     try:
         document = yaml.safe_load(((client.get(path) or {}).get("data") or {}).get(key) or "{}")
     except (yaml.YAMLError, ValueError, RecursionError):

@@ -8,7 +8,6 @@ from __future__ import annotations
 import base64
 import json
 import math
-import os
 import shutil
 import ssl
 import subprocess
@@ -27,12 +26,12 @@ from kubernetes.config import kube_config
 from kubernetes.config.exec_provider import ExecProvider
 
 from .._errors import Denied, InvalidInput, MachinistError, require_library
+from .._folders import MEMORY_FOLDER
 from .kubeconfig import KubeContext
 
 CONNECTIONS_KEPT = 32
 PLUGIN_SECONDS = 120
 EXPIRY_MARGIN_SECONDS = 10
-MEMORY_FOLDER = "/dev/shm"
 _LOOPBACK = "localhost,127.0.0.1,::1"
 _loading = threading.Lock()  # The library keeps its key files in one table for the whole process.
 
@@ -107,7 +106,7 @@ class Endpoint:
         }
         settings = Configuration(host=self.url, retries=False)
         with _loading:
-            folder = tempfile.mkdtemp(dir=MEMORY_FOLDER if os.access(MEMORY_FOLDER, os.W_OK) else None)
+            folder = tempfile.mkdtemp(dir=MEMORY_FOLDER)
             try:
                 kube_config.KubeConfigLoader(document, "only", temp_file_path=folder).load_and_set(settings)
                 tls = self._tls(settings)

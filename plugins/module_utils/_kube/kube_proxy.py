@@ -22,6 +22,13 @@ def refresh_kube_proxy(client: KubeClient, state: str, *, warily: bool = False) 
         client.patch(KUBE_PROXY, {"spec": {**spec, **({"minReadySeconds": PROOF_SECONDS} if warily else {})}})
 
 
+def refresh_cilium(client: KubeClient, state: str) -> None:
+    """Where it takes kube-proxy's place, and so calls the API by its name."""
+    for path in ("daemonsets/cilium", "deployments/cilium-operator"):
+        if client.get(path := f"/apis/apps/v1/namespaces/kube-system/{path}"):
+            client.patch(path, {"spec": {"template": {"metadata": {"annotations": {_STATE: state}}}}})
+
+
 def verdict_on(client: KubeClient, state: str) -> tuple[bool, str] | None:
     """Whether its first pods of that state work, or else their last words. None while that is not known."""
     if not ((client.get(KUBE_PROXY) or {}).get("status") or {}).get("desiredNumberScheduled"):

@@ -129,6 +129,16 @@ def write_node(
     client.patch(node_path(name), {"metadata": metadata, "spec": spec})
 
 
+def unmark_node(client: KubeClient, name: str) -> None:
+    """What a pool has declared stays."""
+    metadata = (client.get(node_path(name)) or {}).get("metadata", {})
+    ours = {
+        kind: [key for key in metadata.get(kind) or () if key.startswith(PREFIX)] for kind in ("labels", "annotations")
+    }
+    if any(ours.values()):
+        client.patch(node_path(name), {"metadata": {kind: dict.fromkeys(keys) for kind, keys in ours.items()}})
+
+
 def check_provider_id(node: Node, provider_id: str) -> None:
     if node.provider_id not in ("", provider_id):
         raise Refused(

@@ -19,6 +19,8 @@ NETWORK_REVISION = 2
 # Keys of the cluster's record: those of kubeadm's add-ons, with their names, and that of an unfinished upload.
 ADD_ONS = {"kube_proxy_configuration": "kube-proxy", "dns": "coredns"}
 UPLOADING = "uploading"
+# Of an adopted cluster: the keys of its ClusterConfiguration that stay, and those that kubeadm's ConfigMap still lacks.
+ADOPTED, UNPUBLISHED = "adopted", "unpublished"
 
 
 def network_inputs(*, tunnel: bool) -> object:
@@ -47,7 +49,9 @@ class Declaration:
         return [phase for phase in Phase if phase not in left_out]
 
     def uses_builtin_network(self, facts: ClusterFacts) -> bool:
-        return self.cluster.network.cni == "builtin" and (facts.builtin_network or not self.cluster.join)
+        """Until a cluster has begun to leave it, new nodes get it too."""
+        declared = self.cluster.network.cni == "builtin" and (facts.builtin_network or not self.cluster.join)
+        return declared or facts.record.get("cni") == "builtin"
 
     def digest_of(self, phase: Phase, pool: PoolSpec) -> str:
         """Of the declared inputs, not of our scripts, so that a new release alone replaces no machine."""
@@ -116,7 +120,8 @@ class Declaration:
                 done = pool.is_control_plane or list(node.record.endpoints) == list(world.api_addresses)
                 done = done or not world.api_addresses
             else:
-                done = phase is not Phase.NETWORK or node.record.condition(phase).is_done(self.digest_of(phase, pool))
+                done = phase is not Phase.NETWORK or self.cluster.network.cni != "builtin"
+                done = done or node.record.condition(phase).is_done(self.digest_of(phase, pool))
             if not done and phase not in pool.skip_phases:
                 stale.append(phase)
         return stale

@@ -14,7 +14,7 @@ from .stored import Damaged, dump_json, fields_of, load_json, read_fields
 
 JOURNAL_FORMAT = 1
 MACHINE, ARRIVAL, SETTINGS, OWNED, HOSTS = "machine.", "arrival.", "settings.", "owned.", "hosts"
-REBOOTS = "reboots"
+REBOOTS, ADOPTION = "reboots", "adoption"
 
 
 class Work(StrEnum):
@@ -26,13 +26,14 @@ class Work(StrEnum):
     REBOOT = "reboot"
     RENEW = "renew"
     SETTINGS = "settings"
+    NETWORK = "network"
     OFF = "off"
     ARRIVE = "arrive"
     FENCED = "fenced"  # A restore could not reach this control plane, so it has an old etcd and must never start.
 
 
 # After other work a machine may be back with a blank disk, and is then joined again.
-KEEPS_DISK = (Work.UPDATE, Work.REBOOT, Work.RENEW, Work.SETTINGS)
+KEEPS_DISK = (Work.UPDATE, Work.REBOOT, Work.RENEW, Work.SETTINGS, Work.NETWORK)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +92,33 @@ class Reboots:
         return digest(boot_id, 8)
 
 
+class Standing(StrEnum):
+    BEGUN = "begun"
+    DONE = "done"
+    LEAVING = "leaving"
+
+
+class Limit(StrEnum):
+    NO_ENDPOINT = "no_endpoint"
+    LOCAL_PROXY = "local_proxy"
+    NO_TOKENS = "no_tokens"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adoption:
+    """Until it is done, only adopt and release may run. See Findings for the rest.
+
+    unexpressed: by "NAME VERSION" of a Node, as an upgrade is the end of it.
+    """
+
+    standing: Standing
+    limits: Sequence[str] = ()
+    holders: Sequence[str] = ()
+    needed_files: Sequence[str] = ()
+    unexpressed: Mapping[str, str] = field(default_factory=dict)
+    unknown: Mapping[str, Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Journal:
     """settings: those last applied, by the digest that a machine keeps of them. damaged: why, by key.
@@ -104,12 +132,13 @@ class Journal:
     settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     owned: Mapping[str, Sequence[str]] = field(default_factory=dict)
     reboots: Reboots | None = None
+    adoption: Adoption | None = None
     damaged: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def decode(cls, data: Mapping[str, str]) -> Journal:
         parts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-        reboots = None
+        reboots = adoption = None
         for key, text in data.items():
             kind, dot, name = key.partition(".")
             try:
@@ -121,9 +150,12 @@ class Journal:
                     parts[key] = _decode_hosts(load_json(text))
                 elif key == REBOOTS:
                     reboots = read_fields(Reboots, load_json(text))
+                elif key == ADOPTION:
+                    adoption = Adoption(standing=Standing.BEGUN)  # So a damaged one stops all runs but adopt.
+                    adoption = read_fields(Adoption, load_json(text))
             except Damaged as error:
                 parts["damaged"][key] = str(error)
-        return cls(**parts, reboots=reboots)
+        return cls(**parts, reboots=reboots, adoption=adoption)
 
 
 def encode_entry(entry: Entry) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -15,7 +15,15 @@ CLUSTER_LABEL = PREFIX + "cluster"
 POOL_LABEL = PREFIX + "pool"
 ROLE_LABEL = PREFIX + "role"
 MARKS_FORMAT = 1
-_BUILT = PREFIX + "built-"
+_BUILT, _ADOPTED = PREFIX + "built-", PREFIX + "adopted"
+
+
+class Grade(StrEnum):
+    """Of an adopted machine: we can do all with it, or its runtime or its layout is none that we know."""
+
+    WHOLE = "whole"
+    RUNTIME = "runtime"
+    LAYOUT = "layout"
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class Marks:
     """What makes a machine ours. `built` has a digest of each declared value that only a new machine can change.
 
     authority: with `join`, a digest of that cluster's CA. damage: why the marks are ours and yet of no use.
+    adopted: somebody else made it a node, so its provider ID is not ours to give.
     """
 
     cluster: str
@@ -32,6 +41,7 @@ class Marks:
     run: str = ""
     authority: str = ""
     damage: str = ""
+    adopted: Grade | None = None
 
     def labels(self) -> dict[str, str]:
         """The stored form. Keys and values are valid Kubernetes labels."""
@@ -42,6 +52,7 @@ class Marks:
             ROLE_LABEL: str(self.role),
             PREFIX + "run": self.run,
             **({PREFIX + "authority": self.authority} if self.authority else {}),
+            **({_ADOPTED: str(self.adopted)} if self.adopted else {}),
             **{_BUILT + name: value for name, value in self.built.items()},
         }
 
@@ -52,7 +63,7 @@ class Marks:
             return None
         require_known_format(labels.get(PREFIX + "format", 1), MARKS_FORMAT, f"A machine of cluster {cluster}")
         role = labels.get(ROLE_LABEL, Role.WORKER)
-        known = role in set(Role)
+        known, grade = role in set(Role), labels.get(_ADOPTED)
         return cls(
             cluster=cluster,
             pool=labels[POOL_LABEL],
@@ -61,6 +72,7 @@ class Marks:
             run=labels.get(PREFIX + "run", ""),
             authority=labels.get(PREFIX + "authority", ""),
             damage="" if known else f"its mark {ROLE_LABEL} is neither {' nor '.join(Role)}; mend that",
+            adopted=Grade(grade) if grade in set(Grade) else Grade.LAYOUT if grade else None,
         )
 
 
@@ -117,6 +129,9 @@ class Machine:
     evacuating: bool = False
     ephemeral: bool = False
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    def with_marks(self, marks: Marks) -> Machine:
+        return replace(self, marks=marks, confirmed=True, provider_id="" if marks.adopted else self.provider_id)
 
     @property
     def internal_ip(self) -> str:

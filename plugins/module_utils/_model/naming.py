@@ -40,7 +40,9 @@ def refuse_clash(world: World, pool: PoolSpec, name: str) -> None:
     field = f"{pool.path}.{'hosts' if pool.hosts else 'names' if pool.names else 'name'}"
     if stranger:
         cause = f": {stranger.reason.rstrip('.')}" if stranger.reason else ""
-        hint = "We leave it untouched. " + ("Reset it, or list another." if pool.hosts else "Use another name.")
+        hint = "We leave it untouched. " + (
+            "Run adopt if it is of this cluster; else reset it." if pool.hosts else "Use another name."
+        )
         raise InvalidInput(field, f"{name} exists on {pool.backend} and is not ours{cause}.", hint=hint)
     if pool.makes_nodes and name in world.other_nodes:
         raise InvalidInput(field, f"the cluster has a Node {name} that is not ours.", hint="Use another name.")

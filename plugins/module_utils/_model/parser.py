@@ -216,6 +216,8 @@ class Parser:
         raw = {"name": raw} if isinstance(raw, str) else raw
         values, layers = self._level(_HOST, raw, path, above)
         self._refuse_other_backends(raw, path, backend)
+        if values.get("inventory_host") and "address" not in values:
+            raise InvalidInput(f"{path}.inventory_host", "needs Ansible's inventory.", hint="Give address.")
         ssh = dict(layers.get("ssh", {}))
         if ssh.pop("authorized_keys", None) != above.get("ssh", {}).get("authorized_keys"):
             raise InvalidInput(f"{path}.ssh.authorized_keys", "is for a pool or the cluster.", hint="Move it there.")

@@ -7,14 +7,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 from ipaddress import IPv4Address, IPv4Network
 
+from .declaration import ADOPTED
+from .merge import merge
 from .spec import ClusterSpec
+from .stored import Damaged, load_json
 from .world import ClusterFacts
 
 NODE_PREFIX = 24
 
 
 def as_built(cluster: ClusterSpec, facts: ClusterFacts) -> ClusterSpec:
-    """With the Service range that the cluster has, unless one was written: the default depends on the backends."""
+    """With the Service range that the cluster has, unless one was written: the default depends on the backends.
+
+    An adopted one also keeps the keys of its ClusterConfiguration that we would have set otherwise.
+    """
+    with contextlib.suppress(KeyError, Damaged):
+        configuration = merge(cluster.kubeadm.cluster_configuration, load_json(facts.record[ADOPTED]))
+        cluster = replace(cluster, kubeadm=replace(cluster.kubeadm, cluster_configuration=configuration))
     with contextlib.suppress(ValueError):
         if not (cluster.names_service_cidr or cluster.join):
             return replace(cluster, network=replace(cluster.network, service_cidr=IPv4Network(facts.service_cidr)))

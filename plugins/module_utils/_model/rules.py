@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._errors import InvalidInput, each, refuse_all
+from .addons import addon_problems
 from .backup import S3
 from .encryption import FLAG, can_encrypt
 from .kubeadm_rules import kubeadm_problems
 from .machine import PREFIX
 from .phases import Moment
+from .pod_networks import CHARTS
 from .sections import Certificates, Encryption, Kubeadm, Network, Packages
 from .setup_file import SCRIPT_VARIABLES
 from .spec import MAX_MACHINES, Bootstrap, ClusterSpec, PoolSpec
@@ -41,13 +43,21 @@ def check_cluster(cluster: ClusterSpec) -> None:
     if total > MAX_MACHINES:
         raise InvalidInput("pools", f"their count adds up to {total} machines; the limit is {MAX_MACHINES}.")
     checks = [_check_names, _check_network, _check_proxy, _check_pools, _check_kubeadm, _check_certificates]
-    checks += [_check_encryption, _check_backup]
+    checks += [_check_encryption, _check_backup, _check_addons]
     checks += [_check_join] if cluster.join else [_check_own_cluster] if cluster.has_nodes else []
     each(lambda check: check(cluster), checks)
 
 
 def _check_kubeadm(cluster: ClusterSpec) -> None:
     refuse_all(kubeadm_problems(cluster))
+
+
+def _check_addons(cluster: ClusterSpec) -> None:
+    refuse_all(addon_problems(cluster.addons))
+    cni = cluster.network.cni
+    for index, addon in enumerate(cluster.addons):
+        if cni in CHARTS and addon.name in (cni, f"{cni}-crds"):
+            raise InvalidInput(f"addons[{index}].name", "is that of the pod network.", hint="Use network.values.")
 
 
 def _check_certificates(cluster: ClusterSpec) -> None:
@@ -138,6 +148,14 @@ def _check_network(cluster: ClusterSpec) -> None:
     for key in ("policies", "tunnel"):
         if getattr(network, key) and network.cni != "builtin":
             raise InvalidInput(f"network.{key}", "is for cni: builtin.", hint="Remove it.")
+    for key in ("version", "values", "repository"):
+        if getattr(network, key) and network.cni not in CHARTS:
+            raise InvalidInput(f"network.{key}", f"is for cni: {', '.join(CHARTS)}.", hint="Remove it.")
+    if not network.kube_proxy and network.cni == "flannel":
+        raise InvalidInput("network.kube_proxy", "is needed by flannel.", hint="Remove it, or use cilium or calico.")
+    if not network.kube_proxy and network.cni == "calico" and not cluster.front:
+        problem = "needs api_endpoint or kube_vip with calico, whose pods cannot look up our name for the API."
+        raise InvalidInput("network.kube_proxy", problem, hint="Give one.")
     if (network.cni == "manifests") != bool(network.manifests):
         raise InvalidInput("network.manifests", "goes with cni: manifests.", hint="Give both or neither.")
 
@@ -210,6 +228,8 @@ def _check_join(cluster: ClusterSpec) -> None:
         "kube_vip": cluster.kube_vip,
         "kubeconfig": cluster.kubeconfig,
         "backup": cluster.backup,
+        "addons": cluster.addons,
+        "network.cni": cluster.network.cni in CHARTS,
     }
     theirs |= {"certificates": cluster.certificates != Certificates(), "encryption": cluster.encryption != Encryption()}
     for name in CLUSTER_DOCUMENTS:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network
 from typing import Any
 
+from .addons import CHART_VERSION, Repository, Values
 from .extras import PACKAGE
 from .fields import Boolean, Choice, Document, Integer, ListOf, MapOf, Text, setting
 from .kubeadm_settings import KubeadmDocument
@@ -69,7 +70,14 @@ class Network:
     )
     dns_domain: str = setting(DNS_NAME, "The cluster's DNS domain.", "cluster.local")
     node_cidr: IPv4Network | None = setting(Cidr(), "Picks the node address of a machine that has several.", None)
-    cni: str = setting(Choice("builtin", "none", "manifests"), "Where the pod network comes from.", "builtin")
+    cni: str = setting(
+        Choice("builtin", "cilium", "calico", "flannel", "manifests", "none"),
+        "Where the pod network comes from.",
+        "builtin",
+    )
+    version: str = setting(CHART_VERSION, "Of its chart. A cluster keeps the one that it began with.", "")
+    values: Mapping[str, Any] = setting(Values(), "Laid over the values that we give its chart.", {})
+    repository: str = setting(Repository(), "A mirror of its charts, or a folder of NAME-VERSION.tgz.", "")
     manifests: tuple[str, ...] = setting(ListOf(LocalPath()), "YAML files to apply, with cni: manifests.", ())
     tunnel: bool = setting(
         Boolean(), "The built-in network uses VXLAN on one subnet too, for a cloud that filters by address.", False

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .addons import Addon
 from .declaration import Declaration
 from .digest import digest
 from .extras import File
@@ -67,7 +68,7 @@ def build_settings(declared: Declaration, pool: PoolSpec) -> Settings:
         "ssh.authorized_keys": _keys(pool) if pool.bootstrap is Bootstrap.CLOUD_INIT else {},
         pool.backend: without_files(pool.settings),
     }
-    settings = _flat(parts)
+    settings = flattened(parts)
     if pool.bootstrap is Bootstrap.CLOUD_INIT:
         settings |= phase_settings(declared, Phase.RUNTIME, pool) | phase_settings(declared, Phase.KUBEADM, pool)
         settings |= phase_settings(declared, Phase.NETWORK, pool) | phase_settings(declared, Phase.EXTRAS, pool)
@@ -78,10 +79,10 @@ def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Setti
     """What Declaration.digest_of covers."""
     cluster = declared.cluster
     if phase is Phase.NETWORK:
-        return _flat({"network.tunnel": cluster.network.tunnel})
+        return flattened({"network.tunnel": cluster.network.tunnel})
     if phase is Phase.EXTRAS:
         lists = {"kernel_modules": pool.kernel_modules, "packages.extra": pool.packages.extra}
-        return _flat(
+        return flattened(
             {
                 **{key: dict.fromkeys(names, "present") for key, names in lists.items()},
                 "files": {file.path: _file(file) for file in pool.files},
@@ -94,7 +95,7 @@ def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Setti
         shared: dict[str, Any] = {"kubelet_configuration": kubelet}
         if pool.is_control_plane:
             shared["cluster_configuration"] = cluster.kubeadm.cluster_configuration
-        return _flat(
+        return flattened(
             {
                 "kubeadm": {**_written(pool.kubeadm), **shared},
                 "cloud_provider": _written(cluster).get("cloud_provider"),
@@ -102,7 +103,7 @@ def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Setti
             }
         )
     secrets = declared.secrets if cluster.proxy or phase is Phase.RUNTIME else ""
-    return _flat(
+    return flattened(
         {
             "proxy": cluster.proxy,
             "trusted_cas": [f"certificate {digest(text, 8)}" for text in cluster.trusted_cas],
@@ -114,18 +115,25 @@ def phase_settings(declared: Declaration, phase: Phase, pool: PoolSpec) -> Setti
 
 
 def annotation_settings(annotations: Mapping[str, str]) -> Settings:
-    return _flat({"annotations": annotations})
+    return flattened({"annotations": annotations})
+
+
+def chart_settings(addon: Addon, secrets: Mapping[str, str]) -> Settings:
+    """`secrets` stand for its secret values."""
+    hidden = {f"values.{key}": HIDDEN + stamp for key, stamp in secrets.items()}
+    chart = {"chart": addon.chart.rpartition("/")[2], **({"version": addon.version} if addon.version else {})}
+    return {**flattened({"values": addon.values}), **hidden, **chart}
 
 
 def cluster_settings(declared: Declaration, group: str) -> Settings:
     """`group` is a key of the cluster's record: configuration or manifests."""
     if group == "manifests":
         objects = {f"{m['kind']}/{m['metadata']['name']}": _Secret(m) for m in declared.manifests}
-        return _flat({"network": {"manifests": objects}})
+        return flattened({"network": {"manifests": objects}})
     shared = ("cluster_configuration", "kubelet_configuration", "kube_proxy_configuration")
     validity = declared.cluster.certificates.validity
     kubeadm = {key: getattr(declared.cluster.kubeadm, key) for key in shared}
-    return _flat({"kubeadm": kubeadm, "certificates.validity": validity and f"{validity / 86400:g}d"})
+    return flattened({"kubeadm": kubeadm, "certificates.validity": validity and f"{validity / 86400:g}d"})
 
 
 @dataclass(frozen=True)
@@ -151,7 +159,7 @@ def _written(section: Any) -> dict[str, Any]:
     return {name: value for name, (value, facts) in values.items() if facts and value != facts["default"]}
 
 
-def _flat(parts: Mapping[str, Any]) -> Settings:
+def flattened(parts: Mapping[str, Any]) -> Settings:
     return dict(sorted(leaf for key, value in parts.items() if value for leaf in _leaves(key, value))[:MAX_KEYS])
 
 

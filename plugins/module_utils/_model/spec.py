@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from .addons import Addon
 from .backup import Backup
 from .extras import MODULE, SYSCTL, File, Files, SysctlValue, Toml
 from .fields import Choice, Integer, ListOf, MapOf, Section, Text, setting
@@ -34,6 +35,7 @@ from .sections import (
     Timeouts,
 )
 from .values import (
+    CHECKSUM,
     DNS_LABEL,
     DNS_NAME,
     GIB,
@@ -83,6 +85,7 @@ class Host:
     )
     address: str = setting(HOST, "Where SSH reaches it, or an alias of ~/.ssh/config; its name by default.", "")
     node_ip: str = setting(IpAddress(), "The address that other nodes reach it at; detected by default.", "")
+    inventory_host: str = setting(Text(), "A host of Ansible's inventory, which gives its address and login.", "")
     ssh: Ssh = setting(Section(Ssh), "How to log in to this host.", Ssh())
     settings: Any = None
 
@@ -133,9 +136,7 @@ class PoolSpec(Inherited):
     disk: int | None = setting(Size(GIB // 2), "Size of each machine's disk, as in 30GiB.", None)
     disks: tuple[Disk, ...] = setting(ListOf(Section(Disk)), "Further blank disks, which end with the machine.", ())
     image: str = setting(Text(), "What machines boot; see the backend's page.", "")
-    image_checksum: str = setting(
-        Text(r"sha256:[0-9a-fA-F]{64}|sha512:[0-9a-fA-F]{128}", "sha256:HEX or sha512:HEX"), "For an image URL.", ""
-    )
+    image_checksum: str = setting(CHECKSUM, "For an image URL.", "")
     labels: Mapping[str, str] = setting(MapOf(LabelValue(), LABEL_KEY), "Labels of its Nodes.", {})
     annotations: Mapping[str, str] = setting(MapOf(AnyText(), LABEL_KEY), "Annotations of its Nodes.", {})
     taints: tuple[Taint, ...] | None = setting(
@@ -204,6 +205,7 @@ class ClusterSpec(Inherited):
     api_endpoint: str = setting(Endpoint(), "Your load balancer or DNS name in front of the control planes.", "")
     kube_vip: KubeVip | None = setting(Section(KubeVip), "A virtual address that control planes share.", None)
     network: Network = setting(Section(Network), "Address ranges and the pod network.", Network())
+    addons: tuple[Addon, ...] = setting(ListOf(Section(Addon)), "Manifests and charts, applied in this order.", ())
     join: Join | None = setting(Section(Join), "Somebody else's cluster, which our workers join.", None)
     kubeconfig: str = setting(LocalPath(), "Where to write the administrator's kubeconfig.", "")
     kubeadm: Kubeadm = setting(Section(Kubeadm), "Your own kubeadm configuration and patches.", Kubeadm())

@@ -8,6 +8,7 @@ from .._errors import InvalidInput
 from .containerd import can_upgrade_containerd, needs_newer_containerd
 from .declaration import Declaration
 from .encryption import CHANGE, FLAG, has_own_provider, recorded_resources
+from .pod_networks import MOVING, has_begun_to_move, is_on_builtin
 from .ranges import as_built
 from .rules import MAX_KUBELET_LAG
 from .spec import Bootstrap, ClusterSpec, PoolSpec
@@ -64,8 +65,19 @@ def check_unchangeable(declared: Declaration, world: World, forget: Collection[s
     if not facts.stable_name or facts.record.get("front", "") == (facts.record.get("kube_vip") or None):
         _same("kube_vip.address", facts.record.get("kube_vip"), wanted["kube_vip"], _NEW_CLUSTER)
     _same("network.kube_proxy", facts.record.get("kube_proxy"), wanted["kube_proxy"], _NEW_CLUSTER)
-    if "builtin" in (facts.record.get("cni"), wanted["cni"]):
-        _same("network.cni", facts.record.get("cni"), wanted["cni"], _NEW_CLUSTER)
+    _check_pod_network(cluster.network.cni, world)
+
+
+def _check_pod_network(wants: str, world: World) -> None:
+    """It is never swapped, but for the built-in one. That move can be given up until a node has made it."""
+    has, nodes = world.facts.record.get("cni"), world.nodes.values()
+    if MOVING in world.facts.record:
+        may_change = wants == "builtin" and all(is_on_builtin(n) and not has_begun_to_move(n) for n in nodes)
+    else:
+        is_first = has == "none" and (wants == "manifests" or not any(node.ready for node in nodes))
+        may_change = has == "builtin" or wants == "none" or (is_first and wants != "builtin")
+    if not may_change:
+        _same("network.cni", has, wants, "A pod network is never swapped. Put it back, or tear the cluster down.")
 
 
 def _same(field: str, has: object, wants: object, hint: str) -> None:

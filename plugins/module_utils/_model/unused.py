@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from .._errors import InvalidInput
 from .fields import join_path
 from .phases import Moment, Phase
+from .pod_networks import CHARTS
 from .sections import Network
 from .spec import Bootstrap, ClusterSpec, PoolSpec
 
@@ -32,7 +33,7 @@ _NODES: _Need = (lambda pool: pool.makes_nodes, "nodes, and bootstrap: none make
 _KUBEADM: _Need = (lambda pool: pool.bootstrap in (Bootstrap.SSH, Bootstrap.CLOUD_INIT), "bootstrap: ssh or cloud_init")
 _NEEDS: Mapping[str, _Need] = {
     **dict.fromkeys(("labels", "annotations", "taints", "kubeconfig", "api_endpoint", "kube_vip", "drain"), _NODES),
-    **dict.fromkeys(("certificates", "encryption", "backup", "files", "sysctl", "kernel_modules"), _NODES),
+    **dict.fromkeys(("certificates", "encryption", "backup", "addons", "files", "sysctl", "kernel_modules"), _NODES),
     **dict.fromkeys(("kubeadm", "packages"), _KUBEADM),
     **dict.fromkeys(("proxy", "trusted_cas"), _phase(Phase.TRUST)),
     "selinux": _phase(Phase.HOST),
@@ -59,6 +60,7 @@ def _cluster_needs(cluster: ClusterSpec, written: Collection[str]) -> dict[str, 
     for key in ("manifests", "dns_domain", "policies", "kube_proxy", "tunnel"):
         if getattr(cluster.network, key) != getattr(Network(), key):
             needs[f"network.{key}"] = _NODES
+    needs |= {"network.cni": _NODES} if cluster.network.cni in CHARTS else {}
     return needs | ({"cloud_provider": _KUBEADM} if cluster.cloud_provider != "none" else {})
 
 

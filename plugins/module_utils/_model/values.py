@@ -30,6 +30,7 @@ HOST = Text(rf"{_HOST}|[0-9A-Fa-f:]{{2,39}}", "a host name or an IP address")
 USER_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._@\\-]{0,127}"
 USER = Text(USER_PATTERN, "a user name")
 URL = Text(r"https?://[^\s\"'\\@]+", "an http or https URL without a user name or password")
+CHECKSUM = Text(r"sha256:[0-9a-fA-F]{64}|sha512:[0-9a-fA-F]{128}", "sha256:HEX or sha512:HEX")
 LABEL_KEY = Text(rf"(?:{_LABEL}(?:\.{_LABEL}){{0,20}}/)?{LABEL_VALUE}", "a Kubernetes label key, such as a.example/b")
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from .._errors import MachinistError
+from .addons import AddonWork
 from .certificates import CertificateEnds, ServingRequest
 from .journal import ARRIVAL, MACHINE, Entry, Journal, Work
 from .machine import Drift, Machine, State
@@ -111,6 +112,7 @@ class World:
     changed_files: by machine, those of ours that were changed by hand. Only a deep look has these and `unread_files`.
     fenced: without an API, the UIDs of the machines that a control plane says a restore has left off.
     etcd: by member's ID, where it was asked. restoration: only a restore looks, and for it the cluster is lost.
+    addons: what is due for them, where a goal has asked.
     """
 
     api: ApiState
@@ -142,6 +144,7 @@ class World:
     fenced: Collection[str] = ()
     etcd: Mapping[str, MemberStatus] = field(default_factory=dict)
     restoration: Restoration | None = None
+    addons: Sequence[AddonWork] = ()
     initialiser: str = ""
     problem: str = ""
     may_wake: bool = False

@@ -82,7 +82,7 @@ class ApiAccess:
         self._shunned: set[tuple[str, str]] = set()
         self._switching = threading.RLock()
         self._open = contextlib.ExitStack()
-        self._restores = False
+        self._restores = self._adopts = False
         self._fenced: set[str] = set()
         self.ca = ""
 
@@ -161,6 +161,10 @@ class ApiAccess:
         with self._switching:
             self._client = self._control_plane = None
             self._restores = True
+
+    def expect_adoption(self) -> None:
+        """This run may use a control plane that kubeadm has set up without us."""
+        self._adopts = True
 
     def take_credentials_again(self, name: str) -> None:
         """After that control plane's certificates were renewed, if ours are from it."""
@@ -268,7 +272,7 @@ class ApiAccess:
                 if seen.busy and seen.intent:
                     return ApiSearch(ApiState.UNKNOWN, f"kubeadm init is running on {name}.", may_wake=True)
                 return ApiSearch(ApiState.ABSENT, initialiser=name if seen.intent else "")
-            if not (seen.joined and seen.admin) or (name, found.machine.uid) in self._shunned:
+            if not ((seen.joined or self._adopts) and seen.admin) or (name, found.machine.uid) in self._shunned:
                 return ApiSearch(
                     ApiState.UNKNOWN, f"{name} has part of a cluster but gives no credentials.", may_wake=seen.busy
                 )

@@ -7,11 +7,11 @@ import functools
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 from .._backends.registry import Registry
 from .._errors import InvalidInput
+from .._folders import read_file
 from .._host.packages import read_key
 from .._host.setup_scripts import load_item
 from .._host.ssh.keys import parse_public_key
@@ -73,21 +73,12 @@ def _loaded(file: File, cluster: str, credentials: Credentials) -> File:
     if file.secret and file.secret not in credentials.secrets:
         raise InvalidInput(f"{field}.secret", "is not in credentials.secrets.", hint="Add it there.")
     text = credentials.secrets[file.secret] if file.secret else file.content
-    data = _read(file.src, f"{field}.src", MAX_FILE_BYTES) if file.src else text.encode()
+    data = read_file(file.src, f"{field}.src", MAX_FILE_BYTES) if file.src else text.encode()
     if len(data) > MAX_FILE_BYTES:
         raise InvalidInput(field, f"is larger than {MAX_FILE_BYTES >> 20} MiB.", hint="Fetch it in a hook.")
     stamp = _slow_digest(data, cluster) if file.secret else hashlib.sha256(data).hexdigest()
     mode = file.mode or ("600" if file.secret else "644")
     return dataclasses.replace(file, content="", src="", mode=mode, stamp=stamp, data=data)
-
-
-def _read(path: str, field: str, limit: int) -> bytes:
-    """One byte more than `limit`, if there is."""
-    try:
-        with Path(path).open("rb") as file:
-            return file.read(limit + 1)
-    except OSError as error:
-        raise InvalidInput(field, f"{path} cannot be read: {error.strerror}.") from error
 
 
 @functools.lru_cache(MAX_FILES)
@@ -114,4 +105,4 @@ def _secrets_digest(cluster: ClusterSpec, credentials: Credentials) -> str:
 def _manifests(cluster: ClusterSpec) -> Iterator[Mapping[str, Any]]:
     for index, path in enumerate(cluster.network.manifests):
         field = f"network.manifests[{index}]"
-        yield from parse_manifests(_read(path, field, MAX_BYTES), field)
+        yield from parse_manifests(read_file(path, field, MAX_BYTES), field)

@@ -208,7 +208,7 @@ class Fleet:
         ):
             return None
         state = State.RUNNING if machine.state is State.UNKNOWN else machine.state
-        machine = dataclasses.replace(machine, marks=marks, confirmed=True, uid=machine.uid or record.uid, state=state)
+        machine = dataclasses.replace(machine.with_marks(marks), uid=machine.uid or record.uid, state=state)
         vouched = self._found(MachineSpec(found.name, pool, host), machine)
         return None if host and vouched.drift else vouched
 

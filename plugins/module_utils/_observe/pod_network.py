@@ -43,7 +43,7 @@ class PodNetwork:
         """One try, on a Ready node. It changes nothing that lasts."""
         session, facts = self._session, world.facts
         builtin = session.declared.uses_builtin_network(facts)
-        if not builtin and session.cluster.network.cni != "manifests":
+        if not builtin and (session.cluster.join or session.cluster.network.cni == "none"):
             why = "its owner's" if session.cluster.join else "yours, by cni: none"
             return Finding(unchecked=f"the pod network is {why}")
         if found.spec.pool.bootstrap is Bootstrap.CLOUD_INIT:

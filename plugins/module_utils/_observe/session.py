@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from .._addons.contents import Contents
 from .._backends.base import Context
 from .._backends.registry import REGISTRY, Registry
 from .._backup.backups import Backups
@@ -60,6 +61,7 @@ class ClusterSession:
         )
         self.api = ApiAccess(context, self.fleet, self.logins, clients.connect, self._guard)
         self.backups = Backups(cluster, self.credentials)
+        self.addons = Contents(self.credentials, self.progress, cluster.kubernetes_version)
         self.lease = Lease(self.api, cluster.name, self.run_id)
 
     def __enter__(self) -> Self:
@@ -69,6 +71,7 @@ class ClusterSession:
         self.lease.leave()
         self.api.close()
         self.backups.close()
+        self.addons.close()
         self._dialer.close()
 
     def begin(self, subject: str, message: str) -> None:

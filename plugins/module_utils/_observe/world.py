@@ -22,6 +22,7 @@ from .._model.quorum import Member
 from .._model.scope import Scope
 from .._model.spec import Bootstrap, Role
 from .._model.world import ApiState, FoundMachine, World
+from .._plan.adopted import require_whole_adoption
 from .._waiting import NotYet, side_by_side
 from . import fresh
 from .api import ApiSearch
@@ -59,6 +60,7 @@ def observe(session: ClusterSession, *, doubt: Collection[str] | None = (), lock
         where={place: fleet.backend_at(place).where() for place in listing.listed},
         offline=[pool.name for pool in session.cluster.pools if not fleet.backend(pool).has_internet(pool)],
     )
+    require_whole_adoption(world)
     return _with_joins(session, world) if world.api is ApiState.UP else world
 
 
@@ -160,12 +162,15 @@ def _members(session: ClusterSession, listing: MachineListing) -> Sequence[Membe
 
 
 def _attributed(session: ClusterSession, node: Node, found: FoundMachine | None, journal: Journal) -> Node:
-    """The machine says which pool a Node is in. A startup script registers it without our labels."""
+    """The machine says which pool a Node is in. A startup script registers it without our labels, and so does
+    the kubelet of an adopted host.
+    """
     pool = found.spec.pool if found else None
     if found and pool and not node.pool and pool.makes_nodes:
-        by_script = pool.bootstrap is Bootstrap.SCRIPTS and CLUSTER_LABEL not in node.labels
+        may_be_bare = pool.bootstrap is Bootstrap.SCRIPTS or (journal.adoption and node.name in journal.hosts)
+        is_bare = may_be_bare and CLUSTER_LABEL not in node.labels
         with contextlib.suppress(Denied, Refused):
-            if (by_script or session.fleet.has_provider_id(found, node.provider_id)) and session.fleet.confirm(found):
+            if (is_bare or session.fleet.has_provider_id(found, node.provider_id)) and session.fleet.confirm(found):
                 node = get_node(session.api.client, node.name, session.cluster.name, pool.name) or node
     name = pool.name if pool and node.pool else node.pool
     return dataclasses.replace(node, pool=name, removable=journal.owned.get(name)) if name else node

@@ -17,10 +17,12 @@ from .._kube import cluster as kube_cluster
 from .._kube import kube_proxy, network_policies, tokens
 from .._kube.journal import delete_journal
 from .._kube.kubeconfig_file import remove_ours
-from .._model.declaration import UPLOADING
+from .._kube.objects import Kinds
+from .._model.declaration import UNPUBLISHED, UPLOADING
 from .._model.digest import digest
 from .._model.encryption import RESOURCES
 from .._model.phases import Reason
+from .._model.pod_networks import MOVING, behind_gate, cni_to_record, is_gated, is_moving
 from .._observe import fresh
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
@@ -36,6 +38,9 @@ def configure(context: RunContext, operation: Operation) -> None:
     session, cluster, view = context.session, context.cluster, context.control_planes()
     record, ask, just_started = view.facts.record, session.api.ask, operation.arguments["just_started"]
     wanted = {"version": str(view.facts.version), **record, **session.declared.cluster_record()}
+    wanted["cni"] = cni_to_record(cluster, view.facts)
+    wanted.pop(MOVING, None)
+    wanted |= {MOVING: "true"} if is_moving(cluster, view.facts) else {}
     wanted |= {"policies": mode} if (mode := operation.arguments["policies"]) else {}
     wanted["init_configuration"] = record.get("init_configuration", wanted["init_configuration"])
     if not record and view.facts.stable_name:
@@ -53,10 +58,18 @@ def configure(context: RunContext, operation: Operation) -> None:
         wanted[RESOURCES] = " ".join(keys.encrypted)
     if uploads := set() if just_started else session.declared.stale_uploads(view.facts):
         _upload(context, operation, uploads, wanted)
+        wanted.pop(UNPUBLISHED, None)
     if "manifests" in changed:
-        ask("network.manifests", lambda client: kube_cluster.apply_manifests(client, session.declared.manifests))
+        apply_network_manifests(context, gated=is_gated(cluster, context.planned))
     wanted.pop(UPLOADING, None)
     write_cluster_record(context, wanted)
+
+
+def apply_network_manifests(context: RunContext, *, gated: bool) -> None:
+    kinds = Kinds()
+    for manifest in context.session.declared.manifests:
+        applying = partial(kinds.apply, manifest=behind_gate(manifest) if gated else manifest)
+        context.session.api.ask("network.manifests", applying)
 
 
 def _upload(context: RunContext, operation: Operation, uploads: Collection[str], wanted: Mapping[str, str]) -> None:
@@ -99,9 +112,9 @@ def record_endpoints(context: RunContext, addresses: Sequence[str]) -> None:
     if record and record.get("endpoints") != ",".join(addresses):
         context.session.begin(context.cluster.name, "recording the API's addresses")
         record = {**record, "endpoints": ",".join(addresses)}
-        context.session.api.ask(
-            "kube-proxy", partial(kube_proxy.refresh_kube_proxy, state=_state_of_kube_proxy(record))
-        )
+        in_its_place = record.get("cni") == "cilium" and not context.cluster.network.kube_proxy
+        refresh = kube_proxy.refresh_cilium if in_its_place else kube_proxy.refresh_kube_proxy
+        context.session.api.ask("kube-proxy", partial(refresh, state=_state_of_kube_proxy(record)))
         write_cluster_record(context, record)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from . import (
+    addons,
+    adoption,
     backup,
     certificates,
     cluster,
@@ -13,6 +15,7 @@ from . import (
     joining,
     journal,
     machine,
+    network_move,
     node,
     phases,
     reboot,
@@ -24,6 +27,9 @@ from . import (
 )
 
 _SUBJECTS = (
+    addons,
+    adoption,
+    network_move,
     backup,
     reconciling,
     restore,

@@ -15,6 +15,7 @@ from .._model.containerd import NEWER_CONTAINERD, is_unlisted
 from .._model.digest import authority_of
 from .._model.node import Node, NodeRecord
 from .._model.phases import Condition, Phase, Reason
+from .._model.pod_networks import MOVING
 from .._model.ranges import address_clash
 from .._model.unchangeable import too_new
 from .._model.world import ApiState, FoundMachine
@@ -28,7 +29,7 @@ from .._waiting import NotYet
 from .awaiting import await_node, is_ready, prove_pod_network
 from .bootstrap.methods import method_of
 from .etcd import remove_member
-from .records import new_record, note_applied, note_hosts, with_conditions, write_record
+from .records import new_record, note_applied, note_hosts, publish, set_gate, with_conditions, write_record
 from .settings import catch_up, with_hooks
 from .visit import Visit, timed, visit
 
@@ -141,6 +142,7 @@ def _run_kubeadm(host: Visit, operation: Operation) -> None:
         _clear_attempt(host, operation)
         if pool.is_control_plane:
             pass_gate(context, operation, Gate.ADD)
+            publish(context)
         view = context.control_planes()
     if Phase.ENDPOINT in host.session.declared.phases(pool, view.facts):
         host.run(host.scripts.endpoint(view.facts, view.api_addresses))
@@ -195,6 +197,8 @@ def finish(context: RunContext, operation: Operation) -> None:
         record = with_hooks(context, record, view.facts, operation)
     with timed(context, found.name, Phase.READY):
         write_record(context, found, record)
+        if MOVING in view.facts.record:
+            set_gate(context, found.name, is_open=True)
         skipped = Phase.READY in pool.skip_phases
         if not skipped:
             session.begin(found.name, "phase ready")

@@ -24,6 +24,7 @@ _ACTIVITIES = {
     Work.REMOVE: Activity.REMOVING,
     Work.UPDATE: Activity.UPGRADING,
     Work.SETTINGS: Activity.UPGRADING,
+    Work.NETWORK: Activity.UPGRADING,
     Work.EVACUATE: Activity.EVACUATING,
     Work.REBOOT: Activity.REBOOTING,
 }

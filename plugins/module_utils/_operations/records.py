@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .._kube import cluster as kube_cluster
 from .._kube.client import KubeClient
+from .._kube.cordon import node_path
 from .._kube.nodes import write_node
+from .._model.declaration import UNPUBLISHED
 from .._model.digest import digest
 from .._model.journal import NotedHost
+from .._model.kubeadm_shapes import KUBEADM_API
 from .._model.node import NodeRecord, claimed, owned
 from .._model.parts import parts_of
 from .._model.phases import Condition, Phase
+from .._model.pod_networks import GATE
 from .._model.sections import Ssh
 from .._model.settings import build_key, build_settings, cluster_settings, phase_settings
 from .._model.spec import Host, MachineSpec, PoolSpec
+from .._model.stored import load_json
 from .._model.update import BEGUN, HOOKS, SETTINGS, parts_key
 from .._model.world import FoundMachine
 from .._run.context import RunContext
@@ -59,8 +65,25 @@ def write_record(context: RunContext, found: FoundMachine, record: NodeRecord) -
     context.session.api.ask("the Node", write, subject=found.name)
 
 
+def set_gate(context: RunContext, name: str, *, is_open: bool) -> None:
+    """Whether the network that a cluster is moving to may run on this Node."""
+    patch = {"metadata": {"labels": GATE if is_open else dict.fromkeys(GATE)}}
+    context.session.api.ask("the Node", lambda client: client.patch(node_path(name), patch), subject=name)
+
+
 def write_cluster_record(context: RunContext, record: Mapping[str, str]) -> None:
     context.session.api.ask("the cluster's record", lambda client: kube_cluster.write_record(client, record))
+
+
+def publish(context: RunContext) -> None:
+    """Before kubeadm next reads its ConfigMap, that learns what was changed by hand before an adoption."""
+    record = dict(context.control_planes().facts.record)
+    if text := record.pop(UNPUBLISHED, ""):
+        context.session.begin(context.cluster.name, "giving kubeadm the settings that were made by hand")
+        keys = {**load_json(text), "apiVersion": KUBEADM_API}
+        context.session.api.ask("kubeadm's settings", partial(kube_cluster.announce, keys=keys))
+        write_cluster_record(context, record)
+        context.outdate_control_planes()
 
 
 def note_hosts(context: RunContext, machines: Iterable[FoundMachine]) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from .._errors import Refused
 from .._host.packages import newer_containerd_script
-from .._kube.cluster import announce_version
+from .._kube import cluster as kube_cluster
 from .._model.phases import Reason
 from .._model.unchangeable import too_new
 from .._model.values import KubernetesVersion, Version
@@ -14,7 +16,7 @@ from .._run.handler import Handler, Verdict
 from .awaiting import await_node
 from .bootstrap.methods import method_of
 from .phase_scripts import once
-from .records import write_cluster_record
+from .records import publish, write_cluster_record
 from .visit import visit
 
 
@@ -25,11 +27,14 @@ def _version(operation: Operation) -> Version:
 def announce(context: RunContext, operation: Operation) -> None:
     version = _version(operation)
     context.session.begin(context.cluster.name, f"new control planes will run {version}")
-    context.session.api.ask("kubeadm's settings", lambda client: announce_version(client, version))
+    context.session.api.ask(
+        "kubeadm's settings", partial(kube_cluster.announce, keys={"kubernetesVersion": f"v{version}"})
+    )
 
 
 def upgrade_components(context: RunContext, operation: Operation) -> None:
     """On the first control plane it is also the cluster's part. A worker takes the version that the cluster has."""
+    publish(context)
     facts, control_plane = context.control_planes().facts, context.is_control_plane(operation)
     whole_cluster = control_plane and facts.record.get("version") != operation.arguments["version"]
     with visit(context, operation, Reason.FAILED_UPDATE) as host:

@@ -150,6 +150,8 @@ class Visit:
         """The one at which other nodes reach this one."""
         host, own = self.found.spec.host, self.probe.addresses
         node_cidr = self.session.cluster.network.node_cidr
+        if self.probe.intent == "adopt" and (node := self.context.planned.nodes.get(self.name)) and node.address in own:
+            return node.address
         if host and host.node_ip:
             field, choices = f"{self.pool.path}.hosts", [host.node_ip]
         elif node_cidr:

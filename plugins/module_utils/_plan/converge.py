@@ -17,12 +17,14 @@ from .._model.spec import Bootstrap, PoolSpec
 from .._model.unchangeable import check_unchangeable, check_versions
 from .._model.world import ApiState, World
 from . import certificates, differences, housekeeping
+from .addons import early_addons, late_addons
 from .backup import before_upgrade
 from .census import Census, require_own_cluster
 from .chain import Chain, Subject
 from .draft import Draft
 from .encryption import due_encryption
 from .needs import Needs, needs_of
+from .network_move import plan_move
 from .operation import Kind, Lock, Pause, Stage
 from .plan import Action, Plan
 from .rollout import Rollout
@@ -65,7 +67,7 @@ class _Converge:
         self.every = [needs for pool in self.needs.values() for needs in pool]
         self.rollout = Rollout(self.draft, sequences, census, self._add_node)
         self._newcomers = sum(bool(needs.create or needs.join) for needs in self.every)
-        self._started: list[str] = []  # The operation after which a new cluster can be joined.
+        self._started: list[str] = []  # The operation after which nodes can join, if they cannot yet.
 
     def plan(self) -> Plan:
         draft, census, sequences = self.draft, self.census, self.sequences
@@ -83,11 +85,13 @@ class _Converge:
         self.warnings += [
             f"The files of {name} were not compared. {why}" for name, why in self.world.unread_files.items()
         ]
+        if sequences.has_api:
+            self._of_cluster(borne)
         self.rollout.plan(self.needs)
         self._grow()
         self._shrink()
+        draft.steps += late_addons(sequences, self._started)
         if sequences.has_api:
-            draft.steps += housekeeping.of_cluster(sequences, borne, self.warnings)
             draft.steps += [] if self.machines_only else due_encryption(sequences, draft.steps)
             draft.steps += before_upgrade(sequences, draft.steps)
             draft.steps += housekeeping.stale_members(sequences, census, problems)
@@ -97,6 +101,17 @@ class _Converge:
             key=lambda s: (s.operations[0].stage if s.operations else (Stage.ADD_ONS, 0), _ORDER[s.action])
         )
         return sequences.plan(draft.steps, warnings=self.warnings, problems=problems, orphans=census.orphans)
+
+    def _of_cluster(self, borne: Sequence[str]) -> None:
+        """Its settings, and then its pod network, without which no node can join."""
+        draft, sequences = self.draft, self.sequences
+        steps = housekeeping.of_cluster(sequences, borne, self.warnings)
+        chain = sequences.chain(Stage.SETTLE)
+        for operation in (op for step in steps for op in step.operations if op.kind is Kind.CONFIGURE_CLUSTER):
+            chain.rank, chain.after = operation.stage[1], [operation.id]
+        draft.steps += [*steps, *early_addons(sequences, chain)]
+        if not self.machines_only:
+            self._started += plan_move(draft, sequences, self.census, list(chain.after))
 
     def _require_room(self) -> None:
         """Refuses the steps that would add a node which the address ranges cannot take."""
@@ -238,9 +253,11 @@ class _Converge:
             chain.budgets = (*chain.budgets, sequences.failures("joins", self._newcomers))
             sequences.prepare(chain, subject, pool)
             if first:
-                self._started.append(sequences.initialise(chain, subject).id)
-            else:
-                chain.wait_for(*self._started)
+                after = [sequences.initialise(chain, subject).id]
+                early = sequences.chain(Stage.GROW, lock=Lock.LEASE, after=after)
+                draft.steps += early_addons(sequences, early)
+                self._started += early.after
+            chain.wait_for(*(id for id in self._started if id not in chain.after))
             sequences.join(chain, subject, pool, first=first)
             item = self.declared.setup_items.get(pool.name)
             what = f"{pool.role.replace('_', ' ')} of {pool.kubernetes_version}"

@@ -8,6 +8,7 @@ from .._model.declaration import NETWORK_REVISION, Declaration, network_inputs
 from .._model.digest import digest
 from .._model.node import Node, annotation_changes, label_changes, owned, recorded, taint_id, wanted_taints
 from .._model.phases import Phase
+from .._model.pod_networks import cni_to_record
 from .._model.settings import (
     NOT_RECORDED,
     NOT_SET,
@@ -127,6 +128,8 @@ def of_cluster(declared: Declaration, world: World) -> list[Change]:
             old = world.journal.settings.get(f"{key}.{record.get(key)}")
             changes += changes_between(old, cluster_settings(declared, key), groups)
     changes += [*_of_record(declared, world, "api_endpoint"), *_of_record(declared, world, "kube_vip")]
+    if record.get("cni") != (cni := cni_to_record(declared.cluster, world.facts)):
+        changes.append(Change("network.cni", record.get("cni", NOT_RECORDED), cni))
     if (policies := declared.policies(world)) not in ("", record.get("policies")):
         changes.append(Change("network.policies", record.get("policies", "ignore"), policies))
     return changes

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from .._model.declaration import UPLOADING
 from .._model.journal import ARRIVAL, KEEPS_DISK, MACHINE, Work
 from .._model.naming import some
 from .._model.restoration import RESTORE
 from .._model.settings import Change
-from . import differences
+from . import differences, network_move
 from .census import Census
 from .chain import Subject
 from .draft import described
@@ -37,9 +38,9 @@ def of_cluster(sequences: Sequences, borne: Sequence[str], warnings: list[str]) 
         chain = sequences.chain(Stage.SETTLE, rank=UPLOAD, after=borne) if uploads else sequences.chain(Stage.SETTLE)
         operations = [sequences.configure_cluster(chain)]
         reason, details = described(changes, "; ".join(_costs_of_upload(sequences, uploads, changed=bool(changes))))
-        steps.append(
-            Step(Action.CONFIGURE_CLUSTER, "", "", reason, operations, changes, details, refusal=world.facts.problem)
-        )
+        moves = record.get("cni") == "builtin" != declared.cluster.network.cni
+        fields: dict[str, Any] = {"refusal": world.facts.problem, "approval": network_move.APPROVAL * moves}
+        steps.append(Step(Action.CONFIGURE_CLUSTER, "", "", reason, operations, changes, details, **fields))
     if world.facts.stable_name and record.get("front", "") != declared.cluster.front:
         # When all control planes that will stand behind it are there. The plan's closing tells the workers.
         chain = sequences.chain(Stage.SHRINK, rank=1, after=[*borne, *(op.id for op in operations)])

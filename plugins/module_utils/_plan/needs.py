@@ -78,7 +78,7 @@ def _of_node(needs: Needs, declared: Declaration, world: World, found: FoundMach
     moved = entry and entry.work is Work.EVACUATE and not found.machine.evacuating
     if entry and (entry.work in (Work.UPDATE, Work.REBOOT, Work.SETTINGS) or moved):
         needs.unfinished = entry.work
-    elif not found.machine.evacuating:
+    elif not (found.machine.evacuating or (entry and entry.work is Work.NETWORK)):
         needs.hinted = node.alive and bool(node.activity or node.cordon in set(Activity))
     if not (node.alive or found.is_down):
         # It may have slept through a change of control planes. Without that, all has to wait until it is repaired.

@@ -76,10 +76,23 @@ class Kind(StrEnum):
 
     CONFIGURE_CLUSTER = auto()
     SET_FRONT = auto()
+    APPLY_ADDON = auto()
+    REMOVE_ADDON = auto()
     SET_TOKEN = auto()
     REVOKE_TOKENS = auto()
     REMOVE_KUBECONFIG = auto()
     LEAVE_CLUSTER = auto()
+
+    MOVE_NETWORK = auto()
+    OPEN_NETWORK = auto()
+    END_BUILTIN = auto()
+    END_MOVE = auto()
+
+    NOTE_ADOPTION = auto()
+    RECORD_CLUSTER = auto()
+    ADOPT = auto()
+    DISOWN = auto()
+    UNRECORD_CLUSTER = auto()
 
     BEGIN = auto()
     COUNT_TRY = auto()
@@ -95,6 +108,7 @@ class Stage(IntEnum):
     MEND = auto()  # Labels, nodes' ways to the API and to pods, and machines that are off.
     CLEAR = auto()  # What stands in the way: begun removals, dead members.
     SETTLE = auto()  # Joins that lack only their end, renewals, and the settings of nodes and of the cluster.
+    NETWORK = auto()  # The move away from the built-in network.
     COMPONENTS = auto()
     NEW_CONTROL_PLANES = auto()
     ADD_ONS = auto()

@@ -39,6 +39,10 @@ class Action(StrEnum):
     REPLACE = auto()
     CONFIGURE = auto()
     ENCRYPT = auto()
+    APPLY = auto()
+    PRUNE = auto()
+    ADOPT = auto()
+    RELEASE = auto()
     LABEL = auto()
     APPROVE = auto()
     RECORD = auto()
@@ -55,6 +59,8 @@ ON_NODES = (
     Action.JOIN,
     Action.CONFIGURE,
     Action.ENCRYPT,
+    Action.APPLY,
+    Action.PRUNE,
     Action.LABEL,
     Action.RENEW,
     Action.APPROVE,

@@ -13,6 +13,7 @@ from .._model.machine import State
 from .._model.phases import Moment
 from .._model.spec import Bootstrap, Host, PoolSpec
 from .._model.world import ApiState, FoundMachine, World
+from .adopted import limited
 from .chain import Chain, Subject
 from .operation import Budget, Gate, Kind, Lock, Operation, Pause, Stage
 from .plan import Plan, Step
@@ -252,7 +253,7 @@ class Sequences:
         gate = Gate.DISTURB if self.has_api and self.world.is_control_plane(name) else Gate.NONE
         drains = work is not Work.REPAIR and name in self.world.nodes
         # An update of the same node may follow in the plan, and no two operations may be alike.
-        start, own = len(chain.added), {"work": str(work)} if work is Work.SETTINGS else {}
+        start, own = len(chain.added), {"work": str(work)} if work in (Work.SETTINGS, Work.NETWORK) else {}
         if deeds:
             self.mark(chain, name, work, *(Pause.BEFORE_DRAIN, Pause.AFTER_DRAIN, Pause.BEFORE_RELEASE) * drains)
             for kind, arguments in before:
@@ -313,7 +314,7 @@ class Sequences:
         if moves and not self.cluster.join and (world.facts.stable_name or not self.has_api):
             closing.append(self.map_endpoints(Chain(stage=Stage.END), moves))
         closing += self._clean_ups(operations)
-        steps = [_also_mapping(step, new_workers) for step in steps]
+        steps = [limited(_also_mapping(step, new_workers), self.cluster, world) for step in steps]
         return Plan(self.cluster, steps, [_with_others(op, new_workers) for op in closing], **fields)
 
     def _clean_ups(self, operations: Sequence[Operation]) -> list[Operation]:

@@ -9,12 +9,14 @@ from functools import partial
 
 from .._kube.journal import read_journal, write_journal
 from .._model.journal import (
+    ADOPTION,
     ARRIVAL,
     HOSTS,
     MACHINE,
     OWNED,
     REBOOTS,
     SETTINGS,
+    Adoption,
     Entry,
     Journal,
     NotedHost,
@@ -69,6 +71,11 @@ class JournalWriter:
     def amend(self, kind: str, name: str, **fields: object) -> None:
         if entry := self.entry(kind, name):
             self.write({kind + name: dataclasses.replace(entry, **fields)})  # type: ignore[arg-type]
+
+    def note_adoption(self, adoption: Adoption) -> None:
+        with self._changing:
+            self._unsent[ADOPTION] = dump_json(fields_of(adoption))
+        self._send()
 
     def note_reboots(self, reboots: Reboots | None) -> None:
         with self._changing:

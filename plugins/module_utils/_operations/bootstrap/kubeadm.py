@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from ..._host import kubeadm
 from ..._host.encryption import new_key, new_secret, read_key_file
-from ..._host.kubeadm_config import Invitation
+from ..._host.kubeadm_config import Invitation, patch_files
 from ..._host.runtime import pause_image_script
 from ..._host.script import Script
 from ..._host.shell import output_of
@@ -58,9 +58,10 @@ class Kubeadm(Method):
 
     def upgrade_components(self, host: Visit, version: Version, *, whole_cluster: bool) -> None:
         def job(whole: bool) -> Script:
-            return host.scripts.job(
-                kubeadm.upgrade_script(host.inputs(), version, whole_cluster=whole), (version, whole)
-            )
+            script = kubeadm.upgrade_script(host.inputs(), version, whole_cluster=whole)
+            # An adoption writes no file, and only a patch keeps what a kubelet has beyond the cluster's settings.
+            files = patch_files(host.inputs()) if host.probe.intent == "adopt" else {}
+            return host.scripts.job(dataclasses.replace(script, files=files), (version, whole))
 
         if host.is_due(job(True)) and host.is_due(job(whole_cluster)):
             host.install(kubeadm=version, kubelet=None)

@@ -1,0 +1,6 @@
+---
+- name: Write the declaration of a cluster
+  hosts: "{{ machinist_target | default('localhost') }}"
+  gather_facts: false
+  roles:
+    - machinist.k8s.discover

@@ -1,0 +1,2 @@
+---
+machinist_confirm: ""
