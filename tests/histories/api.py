@@ -116,9 +116,10 @@ def report_nodes(world):
         if reports or not serving:
             world.heard[name] = SCHEDULER.now
         if reports:
-            ready, message = ("True", "ready") if computer.disk.network else ("False", "NetworkPluginNotReady")
+            has_network = computer.disk.network or computer.disk.other_network or world.has_a_foreign_network
+            ready, message = ("True", "ready") if has_network else ("False", "NetworkPluginNotReady")
             status["nodeInfo"] = {"kubeletVersion": f"v{computer.kubelet}", "bootID": computer.boot_id}
-            status["nodeInfo"]["containerRuntimeVersion"] = f"containerd://{computer.disk.containerd}"
+            status["nodeInfo"]["containerRuntimeVersion"] = f"{computer.runtime}://{computer.disk.containerd}"
             status["addresses"] = [{"type": "InternalIP", "address": computer.address}]
         elif (since := world.heard.setdefault(name, SCHEDULER.now) + GRACE_SECONDS) > SCHEDULER.now:
             continue
@@ -206,6 +207,8 @@ class MemoryApi(KubeClient):
             return "delete Node", name
         if "unschedulable" in body.get("spec", {}):
             return "cordon" if body["spec"]["unschedulable"] else "uncordon", name
+        if annotations.get(RECORD, "") is None:
+            return "unrecord", name
         if not annotations:
             return "relabel", name
         return "record" if RECORD in annotations else "mark" if annotations[ACTIVITY] else "unmark", name
@@ -217,8 +220,10 @@ class MemoryApi(KubeClient):
             raise Status(500)
         if path.startswith(NODES):
             report_nodes(world)
-        if path == DNS_PODS:
+        if path == DNS_PODS and "tier" not in query.get("labelSelector", ""):
             return {"metadata": {"resourceVersion": "1"}, "items": [dns_pod(world)]}
+        if path == "/apis/apps/v1":
+            return {"resources": [{"name": "daemonsets", "kind": "DaemonSet", "namespaced": True}]}
         if path.rpartition("/")[2] not in COLLECTIONS:
             if path not in world.objects:
                 raise Status(404)
@@ -231,7 +236,7 @@ class MemoryApi(KubeClient):
                 if key in (labels := i["metadata"].get("labels", {})) and (not equals or labels[key] == value)
             ]
         if node := query.get("fieldSelector", "").partition("spec.nodeName=")[2]:
-            items = [item for item in items if item["spec"]["nodeName"] == node]
+            items = [item for item in items if item["spec"].get("nodeName") == node]
         return {"metadata": {"resourceVersion": "1"}, "items": items}
 
     def _change(self, method, path, body, content_type):

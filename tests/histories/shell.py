@@ -16,14 +16,15 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from tests.histories import recovery
+from tests.histories import recovery, takeover
 from tests.histories.api import CLUSTER_INFO, DNS_SERVICE, KUBEADM_CONFIG, NODES, SECRETS, store
 from tests.histories.scheduler import SCHEDULER
 from tests.histories.world import API_SECONDS, PLAIN, Disk, EtcdMember, Failure, ReplyLost
 
 READS = ("probe", "read_record", "etcd_members", "greeting", "api_servers", "pod_probe", "validate", "certificates")
-READS += ("reboot_required", "sign_for_kubelet", "read_key_file", "etcd_values", "changed_files", "front")
+READS += ("reboot_required", "sign_for_kubelet", "read_key_file", "etcd_values", "changed_files", "front", "survey")
 READS += recovery.READS
+NEW_NETWORK = "/apis/apps/v1/namespaces/kube-system/daemonsets/new-network"
 RESTART_SECONDS = 20
 _COMPONENTS = ("apiServer", "etcd")
 _VARIABLE = re.compile(r"""\n*([A-Z_0-9]+)=((?:'[^']*'|"'"|[^\s'"])*)\n""")
@@ -104,7 +105,7 @@ class MemoryDialer:
         pass
 
 
-class MemoryShell(recovery.Recovery):
+class MemoryShell(recovery.Recovery, takeover.Takeover):
     host_key = "ssh-ed25519 AAAA"
 
     def __init__(self, world, computer):
@@ -316,7 +317,7 @@ class MemoryShell(recovery.Recovery):
         disk = self.disk
         lines = [f"condition {phase} {line}" for phase, line in disk.conditions.items()]
         lines += [f"intent {disk.intent}"] * bool(disk.intent) + [
-            "joined",
+            "kubernetes_files" if disk.unmarked else "joined",
             f"ca {authority(disk.authority)}",
         ] * disk.joined
         lines += [f"claim {disk.record}"] * bool(disk.record) + [f"boot {self.computer.boot_id}"]
@@ -328,7 +329,7 @@ class MemoryShell(recovery.Recovery):
         return "\n".join([*lines, f"address {self.computer.address} eth0", "default eth0"])
 
     def read_record(self, **_):
-        return f"{self.computer.boot}\n{self.disk.record}"
+        return f"{self.computer.boot}\n{self.disk.record or '/etc/kubernetes/kubelet.conf' * self.disk.unmarked}"
 
     def claim(self, content, **_):
         self.disk.record = self.disk.record or content
@@ -352,6 +353,22 @@ class MemoryShell(recovery.Recovery):
 
     def network(self, **_):
         self.disk.network = True
+
+    def stand_back(self, **_):
+        pass
+
+    def switch_network(self, **_):
+        self._require_cordon("changed its network")
+        labels = self.world.objects[f"{NODES}/{self.computer.name}"]["metadata"]["labels"]
+        selector = self.world.objects[NEW_NETWORK]["spec"]["template"]["spec"].get("nodeSelector", {})
+        if self.world.new_network_fails or not selector.items() <= labels.items():
+            raise Failure("Waited 300 s for the new network's file.")
+        self.disk.other_network = True
+
+    def end_network(self, **_):
+        if waiting := [c.name for c in self.world.computers if c.disk.network and not c.disk.other_network]:
+            self.world.harm.append(f"the built-in network ended on {self.computer.name} while {waiting} had no other")
+        self.disk.network = False
 
     def restart_kubelet(self, **_):
         self._start_kubelet()
@@ -380,6 +397,7 @@ class MemoryShell(recovery.Recovery):
         else:
             (self._init if intent == "init" else self._join)(documents, fails)
         self.disk.joined, self.disk.era = True, self.world.era
+        self.disk.other_network = NEW_NETWORK in self.world.objects
         self.disk.data = f"data {self.computer.name} {self.world.era}" * self.disk.control_plane
 
     def _init(self, documents, fails):
@@ -408,6 +426,8 @@ class MemoryShell(recovery.Recovery):
     def _join(self, documents, fails):
         world, computer, join = self.world, self.computer, documents[0]
         token = join["discovery"]["bootstrapToken"]["token"]
+        if join["discovery"]["bootstrapToken"]["apiServerEndpoint"] == f"{world.front}:6443":
+            self.disk.api_addresses = (world.front,)
         if not world.reaches_api(computer) or f"{SECRETS}/bootstrap-token-{token[:6]}" not in world.objects:
             raise Failure("discovery failed")
         if self.disk.kubeadm != self._configuration()["kubernetesVersion"][1:]:
@@ -434,7 +454,7 @@ class MemoryShell(recovery.Recovery):
             labels["node-role.kubernetes.io/control-plane"] = ""
         path, spec = (
             f"{NODES}/{registration['name']}",
-            {"providerID": flags["provider-id"], "taints": registration["taints"]},
+            {"providerID": flags.get("provider-id", ""), "taints": registration["taints"]},
         )
         if path in self.world.objects:
             raise Failure("a Node of that name exists")

@@ -89,9 +89,11 @@ class Shop:
         SCHEDULER.now += seconds
         report_nodes(self.world)
 
-    def call(self, name, *, check=False, **options):
+    def call(self, name, /, *, check=False, **options):
         module = MODULES[name]
-        validated = ArgumentSpecValidator(module.options).validate({"cluster": "", **options})
+        validated = ArgumentSpecValidator(module.options).validate(
+            {"cluster": ""} | options if "cluster" in module.options else options
+        )
         assert not validated.error_messages
         call = ModuleCall({**validated.validated_parameters, "cluster": self.declaration}, check)
         return self.finish(SCHEDULER.start(lambda: module.command(call, self._clients), skew=self.skew))

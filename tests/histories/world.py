@@ -59,6 +59,10 @@ class Disk:
     database: int = 4 << 20
     position: int = 100
     free: int = 10 << 30
+    unmarked: bool = False  # Somebody else has made it a node, and it has nothing of ours.
+    stock_unit: bool = True
+    texts: dict = field(default_factory=dict)  # Files that somebody else has put there.
+    other_network: bool = False
 
 
 @dataclass(eq=False)
@@ -89,6 +93,7 @@ class Computer:
     boot: int = 0
     up_at: float = 0
     kubelet: str = ""
+    runtime: str = "containerd"
     era: int = 0  # How many restores there had been when its kubelet started.
     clock_error: float = 0
     restarted_at: float = 0
@@ -165,6 +170,7 @@ class World:
         self.full = []  # The members with a space alarm.
         self.defragmented = []
         self.cuts_snapshots = False
+        self.new_network_fails = self.has_a_foreign_network = False
         self.numbers = itertools.count(1)
 
     def number(self):

@@ -28,6 +28,7 @@ PACKAGES = [
 ]
 PROGRAMS = ["kube-apiserver", "kube-controller-manager", "kubectl", "kubeadm", "etcd", "etcdctl", "minio"]
 OLDER_VERSIONS = ("1.31.4", "1.32.3", "1.33.4")
+HELM_VERSIONS = ("3.19.0", "4.2.0")
 INSTALL_SECONDS = 1200
 
 # Fixed at import, because tests point XDG_CACHE_HOME at folders of their own.
@@ -47,13 +48,20 @@ def path(name):
 def kubeadm(version):
     if version == KUBERNETES_VERSION:
         return path("kubeadm")
+    return _unpacked("node", version) / "kubeadm"
 
+
+def helm(version):
+    return _unpacked("helm", version) / "helm"
+
+
+def _unpacked(name, version):
     def fill(draft):
         architecture = architecture_named(platform.machine())
-        (package,) = _newest_packages([f"kubernetes-node =={version}"], architecture, draft, Progress()).values()
+        (package,) = _newest_packages([f"kubernetes-{name} =={version}"], architecture, draft, Progress()).values()
         _unpack(package, draft, Progress())
 
-    return build_once(FOLDER / f"node-{version}", fill, Progress()) / "kubeadm"
+    return build_once(FOLDER / f"{name}-{version}", fill, Progress())
 
 
 @functools.cache
@@ -87,3 +95,5 @@ if __name__ == "__main__":
         print(path(name))
     for older in OLDER_VERSIONS:
         print(kubeadm(older))
+    for version in HELM_VERSIONS:
+        print(helm(version))

@@ -16,6 +16,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._backends import ssh
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._host import (
+    adoption,
     api_servers,
     authorized_keys,
     certificates,
@@ -29,6 +30,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     jobs,
     kubeadm,
     network,
+    network_move,
     packages,
     pod_probe,
     probe,
@@ -107,7 +109,9 @@ def render_all(folder):
     restore.has_snapshot_script(begun), restore.receive_script(begun, 1), restore.unjoin_script()
     restore.fence_script(cluster, "a", begun, "", 1), restore.set_aside_script(cluster, "a", begun)
     restore.seed_script(node, version, "a:1", "eth0", begun, {}), restore.take_back_script("a", 1)
-    restore.end_script(begun)
+    restore.end_script(begun), network_move.stand_back_script(), network_move.switch_script(1)
+    network_move.end_script(), adoption.survey_host(shell, SimpleNamespace(endpoint="a:1", audit_policies=[]))
+    adoption.adopt_script("", "", boot="", phases={}, patches=[], socket=""), adoption.disown_script("")
     for refused in (partial(holding.read_files, shell, cluster, "a"), partial(etcd.Etcd(shell).snapshot, 1)):
         with contextlib.suppress(MachinistError):
             refused()

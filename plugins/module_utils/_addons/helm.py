@@ -41,7 +41,7 @@ class Helm:
         self._program, self._progress = program, progress
         self._work = Path(tempfile.mkdtemp(prefix="machinist-helm-"))
         self._private = Path(tempfile.mkdtemp(prefix="machinist-helm-", dir=MEMORY_FOLDER))
-        janitor = ["sh", "-c", _JANITOR, "-", self._private, self._work]
+        janitor: list[str | Path] = ["sh", "-c", _JANITOR, "-", self._private, self._work]
         self._janitor = subprocess.Popen(janitor, stdin=subprocess.PIPE, process_group=0)
         self._archives: dict[tuple[str, str, str], Path] = {}
         self._version: Version | None = None

@@ -25,7 +25,8 @@ login=$(setting client-certificate)
 if [ -f "$login" ]; then cat "$login"; else setting client-certificate-data | base64 -d; fi |
   sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' | { echo "certificate $(base64 -w0)"; }
 authority=$(setting certificate-authority)
-if [ -f "$authority" ]; then echo "ca $(base64 -w0 "$authority")"; else echo "ca $(setting certificate-authority-data)"; fi
+[ ! -f "$authority" ] || echo "ca $(base64 -w0 "$authority")"
+echo "ca $(setting certificate-authority-data)"
 if [ -s $K/pki/ca.key ] && [ -s $K/pki/front-proxy-ca.key ] && [ -s $K/pki/etcd/ca.key ]; then echo keys; fi
 pid=$(systemctl show -p MainPID --value kubelet 2> /dev/null) || true
 [ ! -f "/proc/${pid:-0}/cmdline" ] || echo "command $(base64 -w0 "/proc/$pid/cmdline")"

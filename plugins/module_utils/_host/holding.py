@@ -15,9 +15,9 @@ from .._model.extras import MAX_FILE_BYTES
 from .._model.restoration import RESTORE_FORMAT, Begun, Holding
 from .._model.spec import ClusterSpec
 from .._model.stored import Damaged, require_known_format
+from .._model.survey import PATCHES
 from .._model.values import Version
 from .etcd import Etcd
-from .kubeadm_config import PATCHES
 from .probe import RESTORING
 from .script import STATE, Script
 from .shell import Shell, output_of

@@ -7,13 +7,13 @@ import re
 from collections.abc import Collection
 
 from .._model.encryption import KEY_FILE
+from .._model.survey import PATCHES
 from .._model.values import Version
 from .checksums import DECLARED_FILES
 from .holding import data_folder
 from .kubeadm_config import (
     MADE_UP,
     PATCH_LIST,
-    PATCHES,
     Invitation,
     NodeInputs,
     init_documents,

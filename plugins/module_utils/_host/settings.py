@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._model.sections import Hook
+from .._model.survey import PATCHES
 from .._model.update import Update
 from .._model.values import Version
 from .kubeadm_config import (
     MADE_UP,
     PATCH_LIST,
-    PATCHES,
     NodeInputs,
     init_documents,
     join_document,

@@ -69,10 +69,11 @@ def stock_flags(component: str, configuration: Document, name: str = "", address
     """On the Node of that name and address."""
     pki, networking = configuration.get("certificatesDir") or PKI, configuration.get("networking") or {}
     services, pods = networking.get("serviceSubnet") or "10.96.0.0/12", networking.get("podSubnet")
+    domain = networking.get("dnsDomain") or "cluster.local"
     if component == "etcd":
         return {
             **_OF_SOME_ETCD,
-            **{f"{side}{flag}": "true" for side in ("", "peer-") for flag in ["client-cert-auth"]},
+            **{f"{side}client-cert-auth": "true" for side in ("", "peer-")},
             **{f"{side}trusted-ca-file": f"{pki}/etcd/ca.crt" for side in ("", "peer-")},
             "cert-file": f"{pki}/etcd/server.crt",
             "key-file": f"{pki}/etcd/server.key",
@@ -108,7 +109,7 @@ def stock_flags(component: str, configuration: Document, name: str = "", address
             "requestheader-group-headers": "X-Remote-Group",
             "requestheader-username-headers": "X-Remote-User",
             "secure-port": "6443",
-            "service-account-issuer": f"https://kubernetes.default.svc.{networking.get('dnsDomain') or 'cluster.local'}",
+            "service-account-issuer": f"https://kubernetes.default.svc.{domain}",
             "service-account-key-file": f"{pki}/sa.pub",
             "service-account-signing-key-file": f"{pki}/sa.key",
             "service-cluster-ip-range": services,

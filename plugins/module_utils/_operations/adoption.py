@@ -45,7 +45,7 @@ def record_cluster(context: RunContext, operation: Operation) -> None:
     stored = session.api.ask("kubeadm's settings", kube_cluster.read_configuration)
     kept = {key: stored.get(key, "") for key in ("clusterName", "certificatesDir", "controlPlaneEndpoint")}
     kept["networking"] = {"podSubnet": (stored.get("networking") or {}).get("podSubnet", "")}
-    record = {**operation.arguments, "version": str(context.planned.facts.version), ADOPTED: dump_json(kept)}
+    record = {**operation.arguments["record"], "version": str(context.planned.facts.version), ADOPTED: dump_json(kept)}
     wanted = normal(declared.kubeadm.cluster_configuration, stored)
     if wanted != normal(stored, stored) or not declared.network.kube_proxy:
         sections = {key: wanted.get(key, {}) for key in (*SECTIONS.values(), "etcd", "dns")}

@@ -91,9 +91,9 @@ def _refusals(operation: Operation, adoption: Adoption, cluster: ClusterSpec, wo
             yield f"{_LIMITS[Limit.NO_TOKENS]} Allow that, and run adopt again."
         if pool.is_control_plane and Limit.NO_ENDPOINT in adoption.limits:
             yield _LIMITS[Limit.NO_ENDPOINT]
-        if pool.is_control_plane and not pool.hooks and (missing := sorted({*adoption.needed_files} - declared)):
-            if named := [path for path in missing if path in str(cluster.kubeadm.cluster_configuration)]:
-                yield f"A new control plane needs {some(named)}, which a flag names. Add that to files."
+        named = [p for p in adoption.needed_files if p not in declared and p in str(cluster.kubeadm)]
+        if pool.is_control_plane and named and not pool.hooks:
+            yield f"A new control plane needs {some(named)}, which a flag names. Add that to files."
         has_proxy = any(path.startswith("/etc/kubernetes/manifests/") for path in declared)
         if Limit.LOCAL_PROXY in adoption.limits and not (pool.is_control_plane or has_proxy):
             yield f"{_LIMITS[Limit.LOCAL_PROXY]} Without it {name} would reach no Service."

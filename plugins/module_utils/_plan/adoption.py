@@ -66,7 +66,7 @@ def adopt(declared: Declaration, world: World, survey: Survey) -> Plan:
     if new:
         opening.add(Kind.NOTE_ADOPTION, **fields_of(dataclasses.replace(adoption, standing=Standing.BEGUN)))
         if not (cluster.join or world.facts.record):
-            opening.add(Kind.RECORD_CLUSTER, **declared.cluster_record())
+            opening.add(Kind.RECORD_CLUSTER, record=declared.cluster_record())
         approval = f"adopts {cluster.name}, whose hosts a teardown or a removal then resets"
         steps.append(Step(Action.ADOPT, "", "", "our record and journal", opening.take(), approval=approval))
     for name in sorted(new, key=lambda name: not world.is_control_plane(name)):
@@ -114,7 +114,7 @@ def _unfit(declared: Declaration, world: World, survey: Survey, new: Sequence[st
         if why := survey.why_not(name, survey.hosts[name]):
             yield f"{found.spec.host and found.spec.host.address} is not the Node {name}: {why}."
         elif node.is_control_plane != found.spec.pool.is_control_plane:
-            yield f"{name} is {'a' if node.is_control_plane else 'no'} control plane, unlike pool {found.spec.pool.name}."
+            yield f"{name} is {'a' if node.is_control_plane else 'no'} control plane, unlike its pool."
         elif found.spec.pool.bootstrap is not Bootstrap.SSH:
             yield f"{name} needs a pool with bootstrap: ssh."
         elif not (node.alive and node.address):

@@ -10,6 +10,7 @@ from .._model.journal import Work
 from .._model.machine import State
 from .._model.node import INSTANCE_TYPE_LABEL, Activity, Node
 from .._model.phases import Phase
+from .._model.pod_networks import is_moving
 from .._model.settings import Change
 from .._model.spec import PoolSpec
 from .._model.update import NOTHING_DUE, Due, due_on
@@ -76,7 +77,8 @@ def _of_node(needs: Needs, declared: Declaration, world: World, found: FoundMach
     needs.phases = declared.stale_phases(node, needs.pool, world)
     needs.settings = due_on(declared, world, node.name, node.record, needs.pool) if node.record else NOTHING_DUE
     moved = entry and entry.work is Work.EVACUATE and not found.machine.evacuating
-    if entry and (entry.work in (Work.UPDATE, Work.REBOOT, Work.SETTINGS) or moved):
+    given_up = entry and entry.work is Work.NETWORK and not is_moving(declared.cluster, world.facts)
+    if entry and (entry.work in (Work.UPDATE, Work.REBOOT, Work.SETTINGS) or moved or given_up):
         needs.unfinished = entry.work
     elif not (found.machine.evacuating or (entry and entry.work is Work.NETWORK)):
         needs.hinted = node.alive and bool(node.activity or node.cordon in set(Activity))
