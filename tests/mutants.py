@@ -15,6 +15,8 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[1]
 SOURCE = CHECKOUT / "plugins/module_utils"
 RESTORES = "tests/histories/test_restore.py"
+ADOPTIONS, MOVES = "tests/histories/test_adoption.py", "tests/histories/test_network_move.py"
+ADD_ONS = ("tests/integration/test_addons.py", "-k", "not 3.19")
 SCENES = ("tests/histories", "--deselect=tests/histories/test_histories.py", f"--deselect={RESTORES}")
 
 # The rule, its file, its text, what takes its place, and the tests if they are not the scenes.
@@ -105,6 +107,20 @@ RULES = [
     ("encryption: every control plane gets the key", "_operations/encryption.py", "if names != list(operation.others) or", "if False and"),
     ("encryption: a join brings the keys", "_host/kubeadm.py", "invitation)]), interface, keys)", 'invitation)]), interface, "")'),
     ("encryption: no other provider over ours", "_model/unchangeable.py", "if has_own_provider(cluster) and", "if False and"),
+    ("adoption: other runs keep off", "_plan/adopted.py", "if adoption and adoption.standing is not Standing.DONE:", "if False:", ADOPTIONS),
+    ("adoption: also without the API", "_plan/adopted.py", "if strangers and any(", "if False and any(", ADOPTIONS),
+    ("adoption: the host is that Node", "_model/survey.py", "if host.node != name:", "if False:", ADOPTIONS),
+    ("adoption: the host is in that cluster", "_model/survey.py", "if host.authority != self.authority:", "if False:", ADOPTIONS),
+    ("adoption: the declaration is true", "_plan/adoption.py", "if new and not refusals and", "if False and", ADOPTIONS),
+    ("adoption: an upgrade keeps flags", "_operations/upgrade.py", "    publish(context)\n", "", ADOPTIONS),
+    ("adoption: a join gets flags", "_operations/joining.py", "            publish(context)\n", "", ADOPTIONS),
+    ("adoption: limits hold", "_plan/adopted.py", "    if adoption is None:", "    if True:", ADOPTIONS),
+    ("adoption: provider IDs stay", "_model/machine.py", '"" if marks.adopted else', '"" if False else', ADOPTIONS),
+    ("network: a move needs confirmation", "_plan/housekeeping.py", "network_move.APPROVAL * moves", '""', MOVES),
+    ("network: all nodes can follow", "_plan/network_move.py", "    if stuck or", "    if False or", MOVES),
+    ("add-ons: a stranger's object stays", "_observe/addons.py", "return owner_of(item) == addon.name or", "return True or", *ADD_ONS),
+    ("add-ons: data needs confirmation", "_plan/addons.py", '* bool(lost),\n                refusal', "* 0,\n                refusal", *ADD_ONS),
+    ("add-ons: a pod network is never pruned", "_observe/addons.py", "not in names and not record.pod_network]", "not in names]", *ADD_ONS),
 ]  # fmt: skip
 
 

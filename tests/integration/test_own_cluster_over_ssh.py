@@ -9,18 +9,15 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from ansible_collections.machinist.k8s.plugins.module_utils._commands import cluster_kubeconfig as kubeconfig
 from ansible_collections.machinist.k8s.plugins.module_utils._host import api_servers
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import openssh
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
-from ansible_collections.machinist.k8s.plugins.module_utils._observe import api as access
 
 from tests.lab import binaries
 from tests.lab.apiserver import eventually
-from tests.lab.joinable import SYSTEM, Joinable
+from tests.lab.joinable import Joinable
 from tests.lab.modules import fail, succeed
 
-KUBEADM = 'if [ "$1 $2" = "init --config" ]; then cp "$3" /run/lab/init; cp /run/lab/admin.conf /etc/kubernetes/; fi'
 MANIFESTS = """
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -40,41 +37,24 @@ metadata: {name: main}
 @pytest.fixture(scope="module")
 def own(apiserver, tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
+    (folder / "cni.yml").write_text(MANIFESTS)
+    settings = {
+        "pool": {"kubeadm": {"patches": {"etcd+merge.yaml": {"metadata": {"labels": {"a": "b"}}}}}},
+        "network": {"cni": "manifests", "manifests": [str(folder / "cni.yml")], "kube_proxy": False},
+        "kubeconfig": str(folder / "own.kubeconfig"),
+        "cloud_provider": "external",
+    }
     with (
         Joinable(apiserver, folder) as world,
+        world.own_cluster(**settings) as declaration,
         pytest.MonkeyPatch.context() as patch,
         tempfile.TemporaryDirectory() as sockets,
     ):
-        for module in (access, kubeconfig):
-            patch.setattr(module, "API_PORT", apiserver.port)
         patch.setattr(openssh, "TUNNEL_IDLE_SECONDS", 2)
         patch.setenv("XDG_RUNTIME_DIR", sockets)
-        host = world.host("cp")
-        host.fake("kubeadm", KUBEADM)
-        host.write("/run/lab/admin.conf", apiserver.kubeconfig_for("own-admin").read_text())
-        (folder / "cni.yml").write_text(MANIFESTS)
-        declaration = world.declaration(
-            "cp",
-            pool={
-                "role": "control_plane",
-                "kubeadm": {"patches": {"etcd+merge.yaml": {"metadata": {"labels": {"a": "b"}}}}},
-            },
-            network={"cni": "manifests", "manifests": [str(folder / "cni.yml")], "kube_proxy": False},
-            kubeconfig=str(folder / "own.kubeconfig"),
-            cloud_provider="external",
-        )
-        del declaration["join"]
         declaration["ssh"]["proxy_jump"] = f"root@127.0.0.1:{world.host('jump').port}"
-        labels = {
-            "machinist.k8s/cluster": world.name,
-            "machinist.k8s/pool": "work",
-            "node-role.kubernetes.io/control-plane": "",
-        }
-        status = {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": "v1.34.3"}}
-        world.client.create("/api/v1/nodes", {"metadata": {"name": host.name, "labels": labels}, "status": status})
         world.provision(declaration)
-        yield SimpleNamespace(world=world, host=host, cluster=declaration, file=folder / "own.kubeconfig")
-        world.client.delete(f"{SYSTEM}/configmaps/machinist")
+        yield SimpleNamespace(world=world, host=world.host("cp"), cluster=declaration, file=folder / "own.kubeconfig")
 
 
 def test_the_users_network_and_kubeadm_settings_arrive(own):

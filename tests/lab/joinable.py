@@ -13,8 +13,12 @@ import secrets
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._commands import cluster_kubeconfig
 from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
+from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import CONTROL_PLANE_LABEL
+from ansible_collections.machinist.k8s.plugins.module_utils._observe import api as access
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
@@ -52,6 +56,7 @@ case $1 in
   upgrade) printf '{"name": "%s", "version": "%s"}' "$HOSTNAME" "$3" | tell upgrade ;;
 esac
 """
+_INIT = 'if [ "$1 $2" = "init --config" ]; then cp "$3" /run/lab/init; cp /run/lab/admin.conf /etc/kubernetes/; fi'
 
 
 class Joinable:
@@ -121,6 +126,23 @@ class Joinable:
             "pools": [{"name": "work", "hosts": listed, **dict(pool)}],
             **cluster,
         }
+
+    @contextlib.contextmanager
+    def own_cluster(self, *, pool=(), **cluster):
+        """Gives the declaration of a cluster of ours on the host cp, for `provision`. The server's log has its name."""
+        host, with_port = self.host("cp"), (access, cluster_kubeconfig)
+        host.fake("kubeadm", _INIT)
+        host.write("/run/lab/admin.conf", self.apiserver.kubeconfig_for(self.name).read_text())
+        declaration = self.declaration("cp", pool={"role": "control_plane", **dict(pool)}, **cluster)
+        del declaration["join"]
+        labels = {"machinist.k8s/cluster": self.name, "machinist.k8s/pool": "work", CONTROL_PLANE_LABEL: ""}
+        status = {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": f"v{VERSION}"}}
+        self.client.create("/api/v1/nodes", {"metadata": {"name": host.name, "labels": labels}, "status": status})
+        with pytest.MonkeyPatch.context() as patch:
+            for module in with_port:
+                patch.setattr(module, "API_PORT", self.apiserver.port)
+            yield declaration
+        self.client.delete(f"{SYSTEM}/configmaps/machinist")
 
     def provision(self, declaration, **options):
         return modules.succeed("cluster_apply", cluster=declaration, inventory=False, **options)

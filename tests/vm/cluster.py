@@ -16,6 +16,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials im
 from tests.lab import modules
 
 OLD, NEW = "1.33.4", "1.34.3"
+SMALL_NETWORK = Path(__file__).with_name("small_network.yaml")
 PODS = "/api/v1/namespaces/default/pods"
 DEPLOYMENT = "/apis/apps/v1/namespaces/default/deployments/web"
 BUDGET = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web"

@@ -65,10 +65,10 @@ def check_unchangeable(declared: Declaration, world: World, forget: Collection[s
     if not facts.stable_name or facts.record.get("front", "") == (facts.record.get("kube_vip") or None):
         _same("kube_vip.address", facts.record.get("kube_vip"), wanted["kube_vip"], _NEW_CLUSTER)
     _same("network.kube_proxy", facts.record.get("kube_proxy"), wanted["kube_proxy"], _NEW_CLUSTER)
-    _check_pod_network(cluster.network.cni, world)
+    check_pod_network(cluster.network.cni, world)
 
 
-def _check_pod_network(wants: str, world: World) -> None:
+def check_pod_network(wants: str, world: World) -> None:
     """It is never swapped, but for the built-in one. That move can be given up until a node has made it."""
     has, nodes = world.facts.record.get("cni"), world.nodes.values()
     if MOVING in world.facts.record:

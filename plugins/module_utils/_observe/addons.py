@@ -18,6 +18,7 @@ from .._model.naming import some
 from .._model.pod_networks import is_gated, network_addons
 from .._model.settings import chart_settings
 from .._model.spec import MachineSpec
+from .._model.unchangeable import check_pod_network
 from .._model.world import ApiState, ClusterFacts, World
 from .._waiting import NotYet, side_by_side
 from .session import ClusterSession
@@ -44,6 +45,7 @@ def with_addons(session: ClusterSession, world: World, *, deep: bool = False, br
     """`deep` compares the objects of settled manifests too. `briefly` only tells which are due."""
     if not session.cluster.control_plane_pools:
         return world
+    check_pod_network(session.cluster.network.cni, world)  # Before a chart is fetched for nothing.
     is_up = world.api is ApiState.UP
     records = session.api.ask("the add-ons", read_records) if is_up else {}
     addons = wanted_addons(session, world.facts, records, gated=is_gated(session.cluster, world))
