@@ -8,7 +8,6 @@ action_groups:
     - cluster_backup
     - cluster_backup_info
     - cluster_certificates
-    - cluster_discover
     - cluster_encryption_key
     - cluster_info
     - cluster_kubeconfig

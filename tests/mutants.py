@@ -114,6 +114,7 @@ RULES = [
     ("adoption: the declaration is true", "_plan/adoption.py", "if new and not refusals and", "if False and", ADOPTIONS),
     ("adoption: an upgrade keeps flags", "_operations/upgrade.py", "    publish(context)\n", "", ADOPTIONS),
     ("adoption: a join gets flags", "_operations/joining.py", "            publish(context)\n", "", ADOPTIONS),
+    ("adoption: an upgrade keeps encryption", "_operations/encryption.py", "    publish(context)  #", "    #", ADOPTIONS),
     ("adoption: limits hold", "_plan/adopted.py", "    if adoption is None:", "    if True:", ADOPTIONS),
     ("adoption: provider IDs stay", "_model/machine.py", '"" if marks.adopted else', '"" if False else', ADOPTIONS),
     ("network: a move needs confirmation", "_plan/housekeeping.py", "network_move.APPROVAL * moves", '""', MOVES),

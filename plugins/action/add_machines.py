@@ -8,8 +8,8 @@ from typing import Any
 from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 
-from ..module_utils._errors import MachinistError
-from ..module_utils._options import Options
+from ..module_utils._base.errors import MachinistError
+from ..module_utils._task.options import Options
 from ..plugin_utils._hosts_from import Inventory
 from ..plugin_utils._placing import by_inventory_name
 

@@ -22,13 +22,13 @@ from ansible.utils.collection_loader import AnsibleCollectionConfig  # type: ign
 from ansible.utils.display import Display
 
 from ..module_utils._backends.registry import COLLECTION_PATHS_VARIABLE
-from ..module_utils._call import ModuleCall
-from ..module_utils._errors import InvalidInput, MachinistError
-from ..module_utils._folders import WORKING_FOLDER_VARIABLE
+from ..module_utils._base.call import ModuleCall
+from ..module_utils._base.errors import InvalidInput, MachinistError
+from ..module_utils._base.folders import WORKING_FOLDER_VARIABLE
+from ..module_utils._base.progress import Progress
 from ..module_utils._model.fields import join_path
 from ..module_utils._model.yaml_text import TEXT_MAPPINGS
-from ..module_utils._module import Module, collect_rarely
-from ..module_utils._progress import Progress
+from ..module_utils._task.module import Module, collect_rarely
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
 from ..plugin_utils._limit import refuse_narrowing
 from ..plugin_utils._placing import with_inventory_names

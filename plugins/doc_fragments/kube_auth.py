@@ -1,4 +1,4 @@
-"""Documents the options in module_utils/_kube_auth.py."""
+"""Documents the options in module_utils/_task/kube_auth.py."""
 
 
 class ModuleDocFragment:

@@ -49,7 +49,7 @@ from dataclasses import asdict
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._errors import InvalidInput
+from ..module_utils._base.errors import InvalidInput
 from ..module_utils._model.provider_id import parse_provider_id
 
 

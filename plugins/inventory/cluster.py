@@ -60,12 +60,12 @@ from ansible.template import Templar
 from ansible.utils.vars import combine_vars
 from ansible.vars.plugins import get_vars_from_inventory_sources
 
-from ..module_utils._call import ModuleCall
+from ..module_utils._base.call import ModuleCall
+from ..module_utils._base.errors import InvalidInput, MachinistError
+from ..module_utils._base.progress import Progress
 from ..module_utils._commands.machine_inventory import machine_inventory
-from ..module_utils._errors import InvalidInput, MachinistError
 from ..module_utils._model.digest import digest
 from ..module_utils._model.fields import require_mapping
-from ..module_utils._progress import Progress
 from ..plugin_utils._hosts_from import Inventory, resolve_hosts
 from ..plugin_utils._placing import by_inventory_name
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ._backends.base import Backend, Context, NewMachine
-from ._errors import Denied, InvalidInput, MachinistError, Refused, TimedOut, Unreachable, require_library
+from ._base.errors import Denied, InvalidInput, MachinistError, Refused, TimedOut, Unreachable, require_library
 from ._model.fields import Boolean, Choice, Document, Integer, ListOf, MapOf, Section, Text, setting
 from ._model.machine import Address, Drift, Machine, Marks, Power, State
 from ._model.route import SshRoute

@@ -92,7 +92,7 @@ picked:
 """
 
 from ..module_utils._commands.machine_setup_info import describe_setup_file
-from ..module_utils._module import Module
+from ..module_utils._task.module import Module
 
 OPTIONS = {
     "path": {"type": "path", "required": True},

@@ -182,11 +182,11 @@ node_dead:
   type: bool
 """
 
-from ..module_utils._call import ModuleCall, ModuleResult
+from ..module_utils._base.call import ModuleCall, ModuleResult
 from ..module_utils._commands.node_drain import node_drain
-from ..module_utils._kube_auth import KUBE_AUTH_OPTIONS, connect_with_options, refuse_beside_declaration
-from ..module_utils._module import Module
-from ..module_utils._options import NAMES, OPTIONAL_CLUSTER
+from ..module_utils._task.kube_auth import KUBE_AUTH_OPTIONS, connect_with_options, refuse_beside_declaration
+from ..module_utils._task.module import Module
+from ..module_utils._task.options import NAMES, OPTIONAL_CLUSTER
 
 OPTIONS = {
     **KUBE_AUTH_OPTIONS,

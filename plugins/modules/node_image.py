@@ -95,7 +95,7 @@ images:
 """
 
 from ..module_utils._commands.node_image import build_requested
-from ..module_utils._module import Module
+from ..module_utils._task.module import Module
 
 OPTIONS = {
     "kubernetes_version": {"type": "raw"},

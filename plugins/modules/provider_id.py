@@ -66,12 +66,12 @@ server:
   type: str
 """
 
-from ..module_utils._call import ModuleCall, ModuleResult
+from ..module_utils._base.call import ModuleCall, ModuleResult
 from ..module_utils._commands.provider_id import of_declaration, of_one_node
-from ..module_utils._kube_auth import KUBE_AUTH_OPTIONS, connect_with_options, refuse_beside_declaration
-from ..module_utils._module import Module
 from ..module_utils._observe.session import REAL_CLIENTS, Clients
-from ..module_utils._options import NAMES, ONE_MACHINE, RUN_ID, Options
+from ..module_utils._task.kube_auth import KUBE_AUTH_OPTIONS, connect_with_options, refuse_beside_declaration
+from ..module_utils._task.module import Module
+from ..module_utils._task.options import NAMES, ONE_MACHINE, RUN_ID, Options
 
 OPTIONS: Options = {
     **ONE_MACHINE,

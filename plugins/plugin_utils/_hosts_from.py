@@ -14,7 +14,7 @@ from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.plugins.loader import connection_loader
 
-from ..module_utils._errors import InvalidInput
+from ..module_utils._base.errors import InvalidInput
 from ..module_utils._model.fields import Section, is_empty, nearest
 from ..module_utils._model.merge import merge
 from ..module_utils._model.parser import as_data

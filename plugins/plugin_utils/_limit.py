@@ -8,8 +8,8 @@ from typing import Any
 from ansible.inventory.manager import InventoryManager
 
 from ..module_utils._backends.registry import REGISTRY
+from ..module_utils._base.errors import InvalidInput
 from ..module_utils._commands.machine_inventory import group_name, groups_of
-from ..module_utils._errors import InvalidInput
 from ..module_utils._model.naming import some
 from ..module_utils._observe.inputs import parse_cluster
 from ._hosts_from import Inventory

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..module_utils._base.errors import InvalidInput
 from ..module_utils._commands.machine_inventory import group_name
-from ..module_utils._errors import InvalidInput
 from ._hosts_from import Inventory
 
 

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from ..module_utils._errors import InvalidInput
+from ..module_utils._base.errors import InvalidInput
 
 _FLAGS_WITH_VALUE = "BbcDEeFIiJLlmOoPpQRSWw"
 _FLAGS = {"F": "configfile", "i": "identityfile", "J": "proxyjump", "l": "user", "p": "port", "W": "forward"}

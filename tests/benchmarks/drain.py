@@ -12,7 +12,7 @@ import sys
 import tempfile
 from functools import partial
 
-from ansible_collections.machinist.k8s.plugins.module_utils._waiting import side_by_side
+from ansible_collections.machinist.k8s.plugins.module_utils._base.waiting import side_by_side
 
 from tests.benchmarks.peers import ansible_version, collection_version, install_peers
 from tests.benchmarks.playing import Player

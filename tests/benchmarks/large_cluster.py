@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 
 from ansible.release import __version__ as ansible_version
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
 from ansible_collections.machinist.k8s.plugins.module_utils._image.debian_root import ensure_debian_root
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.benchmarks.playing import Player
 from tests.benchmarks.timing import print_table, take_turns

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from ansible_collections.machinist.k8s.plugins.module_utils._folders import cache_folder
+from ansible_collections.machinist.k8s.plugins.module_utils._base.folders import cache_folder
 
 
 def install_peers(python):

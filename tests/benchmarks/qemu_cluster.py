@@ -24,13 +24,13 @@ from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.disk 
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.store import Record
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.switch import Switch
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._host import kubeadm_config
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import ensure_key, public_key_of
 from ansible_collections.machinist.k8s.plugins.module_utils._image import hypervisor, node_image
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.tokens import new_token
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._operations.first_boot import user_data
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.benchmarks.playing import Player
 from tests.benchmarks.timing import print_table, take_turns, timed

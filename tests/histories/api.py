@@ -6,7 +6,7 @@ from email.utils import formatdate
 from types import SimpleNamespace
 from urllib.parse import parse_qsl
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import KubeClient
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.times import timestamp_of
 

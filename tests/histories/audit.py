@@ -66,7 +66,7 @@ _ON_THE_CLUSTER = {
         "end_encryption",
         "reconcile",
         "end_restore",
-        *("record_cluster", "unrecord_cluster", "end_move", "join"),
+        *("record_cluster", "unrecord_cluster", "end_move", "join", "announce_encryption"),
     ),
     "rewrite": ("rewrite",),
     **{f"etcd_{name}": (name,) for name in ("compact", "defragment", "disarm")},

@@ -5,7 +5,7 @@ import copy
 import json
 import random
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError, Refused
 
 from tests.histories.api import ACTIVITY, JOURNAL, NODES, RECORD, bind_volume, patch_node, report_nodes
 from tests.histories.scenes import age_certificates

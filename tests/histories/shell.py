@@ -9,7 +9,7 @@ import shlex
 from functools import cache
 
 import yaml
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Denied, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Result
 from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
 from cryptography import x509

@@ -9,8 +9,8 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible_collections.machinist.k8s.plugins import modules
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import Registry
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.ssh import SshBackend
-from ansible_collections.machinist.k8s.plugins.module_utils._call import ModuleCall
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.call import ModuleCall
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import Marks
 from ansible_collections.machinist.k8s.plugins.module_utils._observe.session import Clients
 

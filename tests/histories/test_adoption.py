@@ -4,13 +4,14 @@ import copy
 import json
 import random
 
+import pyrage
 import pytest
 import yaml
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError
 
 from tests.histories import takeover
 from tests.histories.api import CONFIG_MAPS, DNS_PODS, JOURNAL, KUBEADM_CONFIG, LEASE, NODES, patch_node
-from tests.histories.scenes import after_write, changes, node, steps
+from tests.histories.scenes import after_write, changes, hang, node, steps
 from tests.histories.shell import authority
 
 SERVERS, WORKERS = ("m1", "m2", "m3"), ("w1.example.com", "w2")
@@ -136,6 +137,24 @@ def test_an_upgrade_alone_keeps_it_too_and_an_upload_keeps_the_clusters_own_name
     found.declaration["kubeadm"]["kubelet_configuration"] = {"maxPods": 50}
     found.provision()
     assert found.world.uploaded["clusterName"] == "kubernetes"
+
+
+def test_the_other_playbooks_work_on_it_and_an_upgrade_keeps_the_encryption(found, tmp_path):
+    adopt(found)
+    identity = pyrage.x25519.Identity.generate()
+    found.declaration["backup"] = {"to": str(tmp_path), "recipients": [str(identity.to_public())]}
+    found.declaration["encryption"] = {"enabled": True}
+    found.provision()
+    found.declaration["kubernetes_version"] = NEW
+    for run in (found.upgrade, found.rotate_key, found.renew_certificates):
+        assert run()["changed"]
+    assert "encryption-provider-config" in found.world.objects[KUBEADM_CONFIG]["data"]["ClusterConfiguration"]
+    hang(found, "w2", how="mute")
+    assert found.remediate()["changed"]
+    found.approve("cluster_backup")
+    found.call("cluster_restore", archive="latest", confirm="shop", credentials={"backup_identity": str(identity)})
+    assert {machine["state"] for machine in found.call("cluster_info")["machines"]} == {"Ready"}
+    assert (steps(found), found.world.harm) == ([], [])
 
 
 @pytest.mark.parametrize("goal", [adopt, release])
@@ -274,14 +293,17 @@ def test_without_an_endpoint_the_control_plane_stays_as_it_is(new_history):
     assert "no controlPlaneEndpoint" in refusal(shop.provision)
 
 
-def test_the_control_plane_that_the_endpoint_leads_to_is_never_removed(new_history):
+def test_the_control_plane_that_the_endpoint_leads_to_stays_until_it_leads_elsewhere(new_history):
     shop = theirs(new_history)
     public = shop.world.objects[takeover.CLUSTER_INFO]["data"]
     public["kubeconfig"] = public["kubeconfig"].replace(takeover.FRONT, shop.world.hosts["m2"].address)
     discover(shop)
     adopt(shop)
     assert "leads there alone" in refusal(shop.approve, "node_remove", names=["m2"])
-    shop.approve("node_remove", names=["m3"])
+    public["kubeconfig"] = public["kubeconfig"].replace(shop.world.hosts["m2"].address, takeover.FRONT)
+    shop.declaration["api_endpoint"] = takeover.FRONT
+    adopt(shop)
+    shop.approve("node_remove", names=["m2"])
 
 
 def test_new_workers_need_the_proxy_that_the_old_ones_have_and_tokens(new_history):
@@ -298,7 +320,13 @@ def test_new_workers_need_the_proxy_that_the_old_ones_have_and_tokens(new_histor
     assert "know another control plane" in refusal(shop.approve, "node_remove", names=["m1"])
     shop.declaration["pools"].append({"name": "work", "backend": "memory", "cpus": 2})
     assert "cannot be read anonymously" in refusal(shop.provision)
-    shop.world.objects[takeover.ANONYMOUS] = anonymous
+    replacing = {"rollout": {"strategy": "replace"}, "kubeadm": {"kubelet_args": {"v": "2"}}}
+    pools, shop.declaration["pools"] = (
+        shop.declaration["pools"],
+        [shop.pool("control"), shop.pool("workers") | replacing],
+    )
+    assert "cannot be read anonymously" in refusal(shop.provision)
+    shop.declaration["pools"], shop.world.objects[takeover.ANONYMOUS] = pools, anonymous
     adopt(shop)
     files = shop.declaration.pop("files")
     assert "would reach no Service" in refusal(shop.provision)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError, Refused
 
 from tests.histories.api import JOURNAL
 from tests.histories.scenes import after_write, changes, destroyed, hang, machines, node, settle, steps, stop_after

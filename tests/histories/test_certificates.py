@@ -1,7 +1,7 @@
 """Certificates are renewed before their end, and a cluster is brought back after it."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError, Refused
 
 from tests.histories.api import ask_to_serve
 from tests.histories.history import FAULTS

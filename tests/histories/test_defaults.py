@@ -1,7 +1,7 @@
 """With no option set, no data is lost and no run is green while the cluster is wrong."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import (
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import (
     InvalidInput,
     MachinistError,
     Refused,

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError, Refused
 
 from tests.histories.scenes import changes, hang, settle, steps, stop_after
 from tests.histories.world import PLAIN

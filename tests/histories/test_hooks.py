@@ -1,7 +1,7 @@
 """The hooks upgrade and remove."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError
 
 from tests.histories.scenes import changes, destroyed, hang, node, settle
 from tests.histories.shell import Failure, MemoryShell

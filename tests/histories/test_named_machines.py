@@ -1,8 +1,8 @@
 """Pools with names, which a machine that stands alone is made of."""
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, Refused
 from ansible_collections.machinist.k8s.plugins.module_utils._commands.one_machine import cluster_of
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, Refused
 
 from tests.histories.scenes import destroyed, machines, steps
 

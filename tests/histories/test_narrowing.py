@@ -1,7 +1,7 @@
 """Names and pools narrow a run to a canary."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError
 
 from tests.histories.scenes import changes, hang, node, settle, steps
 from tests.histories.shop import POINTS, VERSIONS

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError
 
 from tests.histories.api import NODES, below
 from tests.histories.scenes import hang, steps

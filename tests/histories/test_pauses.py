@@ -1,7 +1,7 @@
 """The user's own tasks run inside one approved plan."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError, Refused
 
 from tests.histories.scenes import destroyed, hang, machines, node, settle
 from tests.histories.shop import POINTS

@@ -1,7 +1,7 @@
 """A rolling restart."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError, Refused
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.kured import DAEMON_SET, LOCK_ANNOTATION
 
 from tests.histories.api import JOURNAL, store

@@ -4,7 +4,7 @@ import itertools
 import re
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Refused
 
 from tests.histories.api import CLUSTER_INFO, merge_patch
 from tests.histories.scenes import changes, destroyed, steps

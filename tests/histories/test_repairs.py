@@ -1,7 +1,7 @@
 """Repairs do no harm, and whatever disturbs a control plane passes the one gate."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError, Refused
 
 from tests.histories.api import patch_node
 from tests.histories.scenes import after_write, changes, destroyed, hang, machines, node, settle, steps

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyrage
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError, Refused
 
 from tests.histories.api import store
 from tests.histories.history import FAULTS

@@ -3,7 +3,12 @@
 import copy
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import (
+    Denied,
+    InvalidInput,
+    MachinistError,
+    Refused,
+)
 
 from tests.histories.api import NODES, below
 from tests.histories.scenes import changes, hang, machines, steps

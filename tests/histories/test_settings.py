@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError, Refused
 
 from tests.histories.api import JOURNAL, KUBEADM_CONFIG
 from tests.histories.scenes import annotate, changes, hang, machines, node, record_of, settle, steps, stop_after

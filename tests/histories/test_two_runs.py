@@ -1,7 +1,7 @@
 """A run that has lost its Lease writes nothing more, and no two machines' clocks are compared."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import LeaseLost, MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import LeaseLost, MachinistError, Refused
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.times import seconds_of
 
 from tests.histories.api import LEASE, NODES, SECRETS, below, store

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError, Refused
 
 from tests.histories.api import JOURNAL, KUBEADM_CONFIG, NODES, RECORD, patch_node, store
 from tests.histories.scenes import annotate, changes, destroyed, hang, machines, node, record_of, settle, steps

@@ -1,7 +1,7 @@
 """A run is green only when its new nodes work, and gives up no node for settings that cannot."""
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError
 
 from tests.histories.api import DNS_SERVICE, NODES, patch_node, store
 from tests.histories.scenes import machines, node, steps

@@ -227,7 +227,8 @@ def test_an_install_that_was_killed_is_mended_and_keeps_its_objects(helm, scene)
     addon = {"name": "app", "chart": package(scene.folder, files={"templates/pod.yaml": never_ready})}
     program = (
         "import json, sys; from tests.lab import joinable, modules; "
-        f"joinable.access.API_PORT = {scene.world.apiserver.port}; modules.call('cluster_apply', **json.load(sys.stdin))"
+        f"joinable.access.API_PORT = {scene.world.apiserver.port}; "
+        "modules.call('cluster_apply', **json.load(sys.stdin))"
     )
     (scene.folder / "tmp").mkdir()
     environment = {**os.environ, "TMPDIR": str(scene.folder / "tmp")}

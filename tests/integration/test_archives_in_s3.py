@@ -11,7 +11,7 @@ import pyrage
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._backup.backups import Backups
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from botocore.exceptions import BotoCoreError, ClientError
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Refused, TimedOut, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Refused, TimedOut, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.eviction import Verdict, evict

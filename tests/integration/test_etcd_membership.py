@@ -4,11 +4,11 @@ import json
 import subprocess
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Refused, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Refused, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
+from ansible_collections.machinist.k8s.plugins.module_utils._base.waiting import wait_for
 from ansible_collections.machinist.k8s.plugins.module_utils._model.quorum import check_all_serve, find_member
 from ansible_collections.machinist.k8s.plugins.module_utils._operations.etcd import try_removal
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
-from ansible_collections.machinist.k8s.plugins.module_utils._waiting import wait_for
 
 from tests.lab.apiserver import eventually
 from tests.lab.etcd import NAMES, Members

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backup.archive import pack, unpack
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._host.restore import RESTORE_DATA
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer

@@ -5,7 +5,7 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError
 
 from tests.lab.joinable import VERSION, Joinable
 from tests.lab.kubevirt import KubeVirt

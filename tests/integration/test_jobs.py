@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import STATE, Job, Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Hook

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils import _progress
-from ansible_collections.machinist.k8s.plugins.module_utils._call import ModuleCall
+from ansible_collections.machinist.k8s.plugins.module_utils._base import progress
+from ansible_collections.machinist.k8s.plugins.module_utils._base.call import ModuleCall
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._commands.cluster_apply import cluster_apply
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys import ensure_key, public_key_of
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab.apiserver import ApiServer
 from tests.lab.joinable import SYSTEM, Joinable
@@ -87,7 +87,7 @@ def test_labels_and_taints_follow_the_pool_and_those_of_others_stay(world):
 
 
 def test_a_long_phase_shows_the_last_line_of_its_log_without_secrets(world, monkeypatch):
-    monkeypatch.setattr(_progress, "REMINDER_SECONDS", 0.1)
+    monkeypatch.setattr(progress, "REMINDER_SECONDS", 0.1)
     host, lines = world.host("a"), []
     waits = "echo one; echo 'pulling with hunter2'; timeout 60 sh -c 'until test -e /run/lab/seen; do sleep 0.1; done'"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import (
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import (
     Denied,
     InvalidInput,
     MachinistError,

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._host import kubeadm, kubeadm_config
 from ansible_collections.machinist.k8s.plugins.module_utils._model import kubeadm_shapes as shapes
 from ansible_collections.machinist.k8s.plugins.module_utils._model.declaration import Declaration

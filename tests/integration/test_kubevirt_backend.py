@@ -13,13 +13,18 @@ import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.base import Context, NewMachine
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt.backend import KubeVirtBackend
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Refused, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import (
+    Denied,
+    InvalidInput,
+    Refused,
+    Unreachable,
+)
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
+from ansible_collections.machinist.k8s.plugins.module_utils._base.waiting import side_by_side
 from ansible_collections.machinist.k8s.plugins.module_utils._kube import client, credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import CLUSTER_LABEL, Marks, Power, State
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
-from ansible_collections.machinist.k8s.plugins.module_utils._waiting import side_by_side
 
 from tests.lab.apiserver import eventually
 from tests.lab.kubevirt import VMIS, VMS, KubeVirt

@@ -5,7 +5,7 @@ import random
 import subprocess
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._model.manifests import parse_manifests
 
 from tests.lab import binaries

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._host.cloud_init import RUNCMD_UNIT
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils.backend import (
     Context,
     Denied,

@@ -10,7 +10,7 @@ import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.base import Context, NewMachine
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.multipass import client
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import (
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import (
     Denied,
     InvalidInput,
     MachinistError,
@@ -18,10 +18,10 @@ from ansible_collections.machinist.k8s.plugins.module_utils._errors import (
     TimedOut,
     Unreachable,
 )
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import Marks, Power, State
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab.apiserver import eventually
 from tests.lab.multipass import Multipass

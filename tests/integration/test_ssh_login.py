@@ -9,7 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, InvalidInput, Refused, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import (
+    Denied,
+    InvalidInput,
+    Refused,
+    Unreachable,
+)
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import output_of
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import host_keys, keys, network, openssh, target

@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Denied, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 from cryptography import x509

@@ -11,12 +11,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ansible_collections.machinist.k8s.plugins.module_utils._folders import cache_folder, locked
+from ansible_collections.machinist.k8s.plugins.module_utils._base.folders import cache_folder, locked
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
 from ansible_collections.machinist.k8s.plugins.module_utils._image.binaries import _newest_packages, _unpack
 from ansible_collections.machinist.k8s.plugins.module_utils._image.cache import build_once
 from ansible_collections.machinist.k8s.plugins.module_utils._model.digest import digest
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 KUBERNETES_VERSION = "1.34.3"
 PACKAGES = [

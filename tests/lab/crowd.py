@@ -9,8 +9,8 @@ import json
 import threading
 
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt.layout import MACHINE_LABEL
+from ansible_collections.machinist.k8s.plugins.module_utils._base.waiting import side_by_side
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
-from ansible_collections.machinist.k8s.plugins.module_utils._waiting import side_by_side
 
 from tests.lab import kubevirt
 from tests.lab.joinable import Joinable

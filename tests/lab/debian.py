@@ -8,6 +8,7 @@ import shutil
 import subprocess
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.cache import build_once
 from ansible_collections.machinist.k8s.plugins.module_utils._image.debian_root import (
     DPKG_OPTIONS,
@@ -15,7 +16,6 @@ from ansible_collections.machinist.k8s.plugins.module_utils._image.debian_root i
     bootstrap_arguments,
 )
 from ansible_collections.machinist.k8s.plugins.module_utils._model.digest import digest
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab.binaries import FOLDER
 

@@ -4,11 +4,11 @@ import secrets
 import subprocess
 import threading
 
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import KubeClient
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.model import DrainOptions, read_pod
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.node import drain
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab import binaries, modules
 from tests.lab.apiserver import eventually

@@ -4,7 +4,7 @@ import ipaddress
 import subprocess
 import sys
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._host.etcd import Etcd
 from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import Result
 from cryptography import x509

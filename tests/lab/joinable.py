@@ -14,8 +14,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Denied, MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._commands import cluster_kubeconfig
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Denied, MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import CONTROL_PLANE_LABEL
 from ansible_collections.machinist.k8s.plugins.module_utils._observe import api as access

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 

@@ -10,13 +10,13 @@ import urllib.request
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image import disk
 from ansible_collections.machinist.k8s.plugins.module_utils._image.archives import File, write_tree
 from ansible_collections.machinist.k8s.plugins.module_utils._image.cache import build_once
 from ansible_collections.machinist.k8s.plugins.module_utils._image.guest_files import KUBELET_DROP_IN, KUBELET_UNIT
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import kernel_tuning
 from ansible_collections.machinist.k8s.plugins.module_utils._model.digest import digest
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab import debian
 from tests.lab.apiserver import eventually

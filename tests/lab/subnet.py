@@ -14,8 +14,8 @@ from pathlib import Path
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu import process
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.disk import BaseImage, fill_folder
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.store import Record
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 CLONE_NEWNET = 0x40000000
 CONTROLLER = "192.168.77.2/24"

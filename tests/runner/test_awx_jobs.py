@@ -53,6 +53,10 @@ def test_workers_join_after_approval_and_are_looked_after_by_jobs_that_share_no_
     job("backup", survey("backup"), inventory).failed_with("backup: is not declared")
     job("restore", survey("restore", survivor="yes"), inventory).failed_with("no cluster of our own")
     job("defragment", survey("defragment"), inventory).failed_with("no cluster of our own")
+    found = job("discover", survey("discover", name=world.name), inventory).succeeded()
+    assert world.host("b").name in found.artifacts["machinist_result"]["text"]
+    assert job("release", survey("release"), inventory).succeeded().artifacts == {"machinist_result": {"steps": []}}
+    job("adopt", survey("adopt"), inventory).failed_with("cannot be adopted")
 
     inventory = {"machinist_cluster": declaration("a")}
     job("provision", survey("provision"), inventory).succeeded()

@@ -11,6 +11,7 @@ from tests.lab.awx_job import CREDENTIAL_TYPES, run_job, survey
 SETTINGS = {"machinist_awx_scm_url": "https://git.example/machinist.git", "machinist_awx_image": "registry.example/ee"}
 JOBS = ("plan", "apply", "provision", "upgrade", "status", "check", "remediate", "teardown", "changes", "settled")
 JOBS += ("reboot", "renew_certificates", "rotate_encryption_key", "backup", "restore", "defragment")
+JOBS += ("discover", "adopt", "release")
 
 
 @pytest.fixture

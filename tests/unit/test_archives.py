@@ -11,7 +11,7 @@ import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
 from ansible_collections.machinist.k8s.plugins.module_utils._backup import archive
 from ansible_collections.machinist.k8s.plugins.module_utils._backup.backups import Backups
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import (
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import (
     InvalidInput,
     MachinistError,
     Refused,

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._model import fields
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import parse_credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.digest import digest

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.doc_fragments.kube_auth import ModuleDocFragment
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.client import ApiError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.eviction import Verdict, interpret
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.drain.model import (

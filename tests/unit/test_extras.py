@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._host import checksums, reset, runtime, settings
 from ansible_collections.machinist.k8s.plugins.module_utils._host.extras import extras_script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import STATE, Script

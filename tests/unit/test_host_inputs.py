@@ -4,7 +4,7 @@ import json
 from ipaddress import IPv4Network
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._host.staging import packages_folder
 from ansible_collections.machinist.k8s.plugins.module_utils._host.trust import load_certificates, no_proxy
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Network, Packages, Proxy

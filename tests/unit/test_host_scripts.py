@@ -8,7 +8,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     packages,
     reset,

@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.plugin_utils._hosts_from import Inventory, resolve_hosts
 from ansible_collections.machinist.k8s.plugins.plugin_utils._ssh_arguments import ssh_settings
 

@@ -14,10 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError, TimedOut
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError, TimedOut
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image import binaries, cache, download, programs
 from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 QUIET = Progress()
 

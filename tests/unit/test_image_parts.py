@@ -8,7 +8,7 @@ import tarfile
 import tomllib
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._image import (
     archives,
     bundle,

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import yaml
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, Refused
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.kubeconfig_file import (
     Access,
     Entries,

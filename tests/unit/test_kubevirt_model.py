@@ -12,7 +12,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt.b
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt.settings import KubeVirtSettings
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt.status import Instance, read_machine
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, Refused
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, Refused
 from ansible_collections.machinist.k8s.plugins.module_utils._model.fields import Section
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import Marks, State
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec

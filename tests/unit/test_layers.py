@@ -7,6 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2] / "plugins/module_utils"
 LAYERS = [
+    "_task",
     "_commands",
     "_operations",
     "_run",
@@ -19,8 +20,9 @@ LAYERS = [
     "_image",
     "_plan",
     "_model",
+    "_base",
 ]
-MEET_ANSIBLE = {"_module.py", "_kube_auth.py"}
+MEET_ANSIBLE = {"module.py", "kube_auth.py"}
 
 
 def imports_of(file):
@@ -38,8 +40,8 @@ def imports_of(file):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_from_those_below_it(layer):
     imported = {name.partition(".")[0] for file in (ROOT / layer).rglob("*.py") for name in imports_of(file)}
-    assert layer in imported
-    assert not imported & {*LAYERS[: LAYERS.index(layer)], "_module", "_kube_auth"}
+    assert imported & {*LAYERS}
+    assert not imported & {*LAYERS[: LAYERS.index(layer)]}
 
 
 @pytest.mark.parametrize("layer", ["_run", "_operations"])
@@ -51,8 +53,9 @@ def test_what_runs_neither_plans_nor_reads_the_whole_world(layer):
 
 @pytest.mark.parametrize("layer", ["_plan", "_model"])
 def test_plans_are_pure(layer):
-    imported = {name.partition(".")[0] for file in (ROOT / layer).rglob("*.py") for name in imports_of(file)}
-    assert not imported & {"time", "random", "secrets", "subprocess", "threading", "_waiting", "_progress"}
+    imported = {name for file in (ROOT / layer).rglob("*.py") for name in imports_of(file)}
+    assert not {name.partition(".")[0] for name in imported} & {"time", "random", "secrets", "subprocess", "threading"}
+    assert {name.split(".")[1] for name in imported if name.startswith("_base.")} == {"errors"}
 
 
 def test_ansible_is_met_in_two_files():

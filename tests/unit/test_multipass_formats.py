@@ -10,7 +10,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._backends.multipass.
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.multipass.record import Record
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.multipass.user_data import dump_durably, made_safe
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput, Refused, Unreachable
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput, Refused, Unreachable
 from ansible_collections.machinist.k8s.plugins.module_utils._model.machine import Marks
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._host.setup_scripts import load_item, setup_script
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Scripts
 from ansible_collections.machinist.k8s.plugins.module_utils._model.setup_file import SetupItem, parse_setup_file

@@ -14,7 +14,8 @@ import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils import _host
 from ansible_collections.machinist.k8s.plugins.module_utils._backends import ssh
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._host import (
     adoption,
     api_servers,
@@ -54,7 +55,6 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model.machine impor
 from ansible_collections.machinist.k8s.plugins.module_utils._model.restoration import Begun
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._model.update import Update
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 # Variables that are set for the scripts' shared functions, or read by name; files that exist only on a machine; and
 # values with quotes or a command's name, which are meant to stay text.

@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import dialer, host_keys, keys, openssh
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Ssh

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry import REGISTRY
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import InvalidInput
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import InvalidInput
 from ansible_collections.machinist.k8s.plugins.module_utils._host.kubeadm_config import kube_vip_manifest
 from ansible_collections.machinist.k8s.plugins.module_utils._host.setup_scripts import SetupItem, setup_script
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.kubeconfig import read_context

@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from ansible_collections.machinist.k8s.plugins.module_utils._errors import MachinistError
+from ansible_collections.machinist.k8s.plugins.module_utils._base.errors import MachinistError
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 
 from tests.lab import modules

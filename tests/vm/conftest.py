@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
 from ansible_collections.machinist.k8s.plugins.module_utils._image.node_image import ensure_bundle, ensure_node_image
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab import binaries
 from tests.lab.subnet import inside_namespace

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
 from ansible_collections.machinist.k8s.plugins.module_utils._image.node_image import ensure_bundle
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab import modules
 from tests.vm.cluster import NEW, OLD, SMALL_NETWORK, Run, is_serving, patiently

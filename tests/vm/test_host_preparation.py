@@ -8,6 +8,8 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.qemu.process import free_port
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
+from ansible_collections.machinist.k8s.plugins.module_utils._base.waiting import NotYet, wait_for
 from ansible_collections.machinist.k8s.plugins.module_utils._host import packages, runtime, staging, system, trust
 from ansible_collections.machinist.k8s.plugins.module_utils._host.script import Job, Script
 from ansible_collections.machinist.k8s.plugins.module_utils._host.setup_scripts import SetupItem, setup_script
@@ -20,8 +22,6 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model.route import 
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Packages, Proxy, Registry, Ssh
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec, MachineSpec, PoolSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._model.values import Version
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
-from ansible_collections.machinist.k8s.plugins.module_utils._waiting import NotYet, wait_for
 
 from tests.lab import repository
 

@@ -4,9 +4,9 @@ import contextlib
 import copy
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
 from ansible_collections.machinist.k8s.plugins.module_utils._image.node_image import ensure_node_image
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab.apiserver import ApiServer
 from tests.lab.kubevirt import KubeVirt

@@ -6,8 +6,8 @@ import re
 import subprocess
 
 import pytest
+from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.node_image import ensure_bundle
-from ansible_collections.machinist.k8s.plugins.module_utils._progress import Progress
 
 from tests.lab import stock
 from tests.lab.subnet import ip, plugged_into

@@ -8,15 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._errors import InvalidInput
-from .._folders import read_file
+from .._base.errors import InvalidInput
+from .._base.folders import read_file
+from .._base.progress import Progress
 from .._model.addons import Addon, Download, nested
 from .._model.credentials import Credentials
 from .._model.digest import digest
 from .._model.manifests import Manifest, Reference, parse_manifests
 from .._model.merge import merge
 from .._model.yaml_text import MAX_BYTES
-from .._progress import Progress
 
 if TYPE_CHECKING:
     from .helm import Helm

@@ -14,12 +14,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import InvalidInput, MachinistError, TimedOut
-from .._folders import MEMORY_FOLDER, write_private
+from .._base.errors import InvalidInput, MachinistError, TimedOut
+from .._base.folders import MEMORY_FOLDER, write_private
+from .._base.progress import Progress
 from .._model.addons import ADDON_LABEL, OCI, Addon
 from .._model.manifests import Manifest, objects_in
 from .._model.values import Version
-from .._progress import Progress
 
 OLDEST = Version(3, 13, 0)
 CALL_SECONDS = 600

@@ -9,14 +9,14 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from .._errors import Refused
+from .._base.errors import Refused
+from .._base.progress import Progress
 from .._host.shell import Dialer
 from .._model.credentials import Credentials
 from .._model.machine import Drift, Machine, Marks, Power, State
 from .._model.route import SshRoute
 from .._model.spec import ClusterSpec, MachineSpec, PoolSpec
 from .._model.values import Version
-from .._progress import Progress
 
 S = TypeVar("S")
 

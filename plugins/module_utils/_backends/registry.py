@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .._model.fields import nearest
 from .._model.parser import FOREIGN_BACKEND, Parser
 from .._model.spec import ClusterSpec

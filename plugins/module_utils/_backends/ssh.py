@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._errors import Denied, InvalidInput, Refused, Unreachable
+from .._base.errors import Denied, InvalidInput, Refused, Unreachable
+from .._base.waiting import NotYet, wait_for
 from .._host.reset import NOTE_FOUND, reset_script
 from .._host.script import STATE, Script
 from .._host.shell import Login, Shell, output_of
@@ -20,7 +21,6 @@ from .._model.route import SshRoute
 from .._model.rules import refuse_fields
 from .._model.spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
 from .._model.stored import Damaged, load_json, read_fields, require_known_format
-from .._waiting import NotYet, wait_for
 from .base import Backend, NewMachine
 
 RECORD_FORMAT = 1

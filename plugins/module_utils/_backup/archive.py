@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._host.holding import AUTHORITIES
 from .._model.backup import ARCHIVE_FORMAT, Origin
 from .._model.restoration import Contents

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from .._errors import InvalidInput, MachinistError
+from .._base.errors import InvalidInput, MachinistError
 from .._model.backup import LATEST, ArchiveName, Backup, Location, Origin
 from .._model.credentials import Credentials
 from .._model.spec import ClusterSpec

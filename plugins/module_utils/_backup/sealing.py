@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Sequence
 from typing import IO, Any
 
-from .._errors import InvalidInput, Refused, require_library
+from .._base.errors import InvalidInput, Refused, require_library
 from .._model.backup import Backup
 from .._model.credentials import Credentials
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from .._errors import MachinistError, require_library
+from .._base.errors import MachinistError, require_library
 from .._model.backup import S3
 
 PART = ".part"

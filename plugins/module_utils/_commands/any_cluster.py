@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 
-from .._call import ModuleCall
-from .._errors import Refused
+from .._base.call import ModuleCall
+from .._base.errors import Refused
 from .._kube.client import KubeClient
 from .._model.world import ApiState
 from .._observe import fresh

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import MachinistError, TimedOut, Unreachable
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import MachinistError, TimedOut, Unreachable
+from .._base.waiting import NotYet, side_by_side, wait_for
 from .._host.certificates import read_certificates
 from .._host.checksums import changed_by_hand
 from .._host.holding import declared_quota
@@ -31,7 +32,6 @@ from .._observe.pod_network import Finding, PodNetwork
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_scope, observe
 from .._plan.tables import columns
-from .._waiting import NotYet, side_by_side, wait_for
 from .machine_info import missing_machines
 
 CHECKS = ("exists", "on", "ssh", "cloud_init", "kubeadm", "node_ready", "provider_id", "pod_network", "files")

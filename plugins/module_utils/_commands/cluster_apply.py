@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import TimedOut
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import TimedOut
+from .._base.waiting import NotYet, wait_for
 from .._model.scope import Scope
 from .._model.world import ApiState, World
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
@@ -14,7 +15,6 @@ from .._observe.world import observe
 from .._plan.converge import converge
 from .._plan.narrowing import narrowed
 from .._plan.plan import Plan
-from .._waiting import NotYet, wait_for
 from .cluster_kubeconfig import kubeconfig_is_current, write_declared_kubeconfig
 from .cluster_plan import describe_plan
 from .failures import require_no_problems

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import MachinistError
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import MachinistError
 from .._model.backup import ArchiveName
 from .._model.stored import fields_of
 from .._observe.etcd import observe_etcd

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput, TimedOut
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput, TimedOut
+from .._base.waiting import NotYet
 from .._kube.nodes import list_nodes
 from .._model.naming import some
 from .._model.scope import Scope
@@ -16,7 +17,6 @@ from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe, observe_awake
 from .._plan.certificates import renew
 from .._plan.plan import Action, Plan
-from .._waiting import NotYet
 from .cluster_kubeconfig import write_declared_kubeconfig
 from .failures import require_no_problems
 from .flow import open_run

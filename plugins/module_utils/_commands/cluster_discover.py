@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput
 from .._kube.kubeconfig import is_content
 from .._kube.survey import read_survey
 from .._model.credentials import parse_credentials

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._call import ModuleCall, ModuleResult
+from .._base.call import ModuleCall, ModuleResult
 from .._observe.etcd import require_own_etcd
 from .._observe.session import REAL_CLIENTS, Clients
 from .._observe.world import observe_awake

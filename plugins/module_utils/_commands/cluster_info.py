@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput, MachinistError, Refused
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput, MachinistError, Refused
 from .._host.certificates import read_certificates
 from .._host.etcd import Etcd
 from .._model.certificates import CertificateEnds, Use

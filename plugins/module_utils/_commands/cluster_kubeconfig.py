@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput, MachinistError, Refused
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput, MachinistError, Refused
 from .._host.api_servers import API_PORT
 from .._host.ssh.openssh import tunnel_credential, tunnel_user
 from .._kube.client import KubeClient, segment

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._call import ModuleCall, ModuleResult
+from .._base.call import ModuleCall, ModuleResult
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import has_api
 

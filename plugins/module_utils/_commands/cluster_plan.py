@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput
 from .._model.scope import Scope
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, World

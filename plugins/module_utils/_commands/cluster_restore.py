@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput
 from .._model.backup import LATEST
 from .._model.restoration import RESTORE, SURVIVOR
 from .._model.world import ApiState, ClusterFacts, World

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
+from .._base.call import ModuleCall, ModuleResult
 from .._observe.etcd import observe_etcd
 from .._observe.session import REAL_CLIENTS, Clients
 from .._plan.backup import defragment

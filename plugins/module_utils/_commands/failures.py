@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._call import ModuleResult
-from .._errors import LeaseLost, MachinistError
+from .._base.call import ModuleResult
+from .._base.errors import LeaseLost, MachinistError
 from .._model.naming import some
 from .._plan.operation import Kind
 from .._plan.plan import Action, Plan

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .._call import ModuleCall
-from .._errors import MachinistError, Refused
+from .._base.call import ModuleCall
+from .._base.errors import MachinistError, Refused
 from .._model.naming import number_of, some
 from .._model.scope import Scope
 from .._model.world import ApiState, FoundMachine, World

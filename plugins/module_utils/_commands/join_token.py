@@ -8,8 +8,8 @@ import os
 from functools import partial
 from pathlib import Path
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput
 from .._kube import tokens
 from .._model.values import DNS_LABEL, Duration, LocalPath
 from .._model.world import ApiState, World

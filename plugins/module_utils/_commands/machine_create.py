@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._call import ModuleCall, ModuleResult
+from .._base.call import ModuleCall, ModuleResult
 from .._model.machine import State
 from .._model.world import World
 from .._observe.fresh import await_state

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput
 from .._model.world import World
 from .._observe.assess import assessed
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
+from .._base.call import ModuleCall, ModuleResult
+from .._base.waiting import side_by_side
 from .._model.naming import new_names, number_of
 from .._model.scope import Scope
 from .._model.spec import Bootstrap
@@ -12,7 +13,6 @@ from .._model.world import FoundMachine, World
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_scope, observe
 from .._operations.first_boot import shown_user_data
-from .._waiting import side_by_side
 from .one_machine import also_alone
 from .results import absent, describe
 

@@ -6,15 +6,15 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import MachinistError, Unreachable
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import MachinistError, Unreachable
+from .._base.waiting import side_by_side
 from .._host.ssh import openssh
 from .._model.node import Node
 from .._model.spec import ClusterSpec, PoolSpec
 from .._model.world import FoundMachine
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe
-from .._waiting import side_by_side
 
 # Molecule turns the checking of host keys off, and Ansible puts that option before ours.
 _SSH = {"ansible_connection": "ansible.builtin.ssh", "ansible_ssh_host_key_checking": True}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from .._call import ModuleCall, ModuleResult
+from .._base.call import ModuleCall, ModuleResult
 from .._model.fields import Choice
 from .._model.machine import Power, State
 from .._model.world import World

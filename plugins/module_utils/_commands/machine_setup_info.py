@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._call import ModuleResult
-from .._errors import InvalidInput
+from .._base.call import ModuleResult
+from .._base.errors import InvalidInput
 from .._host.setup_scripts import DEFAULT_ROLES, read_setup_file
 from .._model.setup_file import SetupItem, pick_item
 from .._model.spec import Role

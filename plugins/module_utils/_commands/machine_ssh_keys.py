@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput, MachinistError
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput, MachinistError
+from .._base.waiting import side_by_side
 from .._host.authorized_keys import change_keys, read_keys
 from .._host.shell import Shell
 from .._host.ssh.keys import parse_public_key
 from .._observe.session import REAL_CLIENTS, Clients
 from .._observe.world import observe
-from .._waiting import side_by_side
 from .failures import error_of, failure_of
 from .flow import open_run
 

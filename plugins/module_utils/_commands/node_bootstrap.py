@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._call import ModuleCall, ModuleResult
+from .._base.call import ModuleCall, ModuleResult
 from .._model.spec import Bootstrap
 from .._model.world import World
 from .._observe.session import REAL_CLIENTS, Clients

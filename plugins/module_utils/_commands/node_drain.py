@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput, MachinistError
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput, MachinistError
+from .._base.waiting import side_by_side
 from .._kube.client import Json, KubeClient
 from .._kube.cordon import cordon, cordon_purpose, is_cordoned, node_path, read_node, uncordon
 from .._kube.drain.model import DrainOptions, DrainResult, describe, is_dead
@@ -18,7 +19,6 @@ from .._kube.nodes import NODES
 from .._model.naming import some
 from .._model.spec import MAX_MACHINES
 from .._model.values import Duration
-from .._waiting import side_by_side
 from .any_cluster import Connect, api_of
 
 PURPOSE = "drain"

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from .._call import ModuleResult
-from .._errors import InvalidInput
+from .._base.call import ModuleResult
+from .._base.errors import InvalidInput
+from .._base.progress import Progress
 from .._image.architectures import architecture_named
 from .._image.hypervisor import host_architecture
 from .._image.node_image import checked_version, ensure_bundle, ensure_node_image, locate_bundle, locate_node_image
-from .._progress import Progress
 
 
 def build_requested(

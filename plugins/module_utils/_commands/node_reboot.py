@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import MachinistError, Refused
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import MachinistError, Refused
+from .._base.waiting import side_by_side
 from .._host.reboot import why_reboot
 from .._model.scope import Scope
 from .._model.world import FoundMachine, World
@@ -14,7 +15,6 @@ from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import observe_awake
 from .._plan.plan import Action, Plan
 from .._plan.reboot import RebootRequest, reboot
-from .._waiting import side_by_side
 from .flow import open_run
 from .pauses import pause_results
 from .results import names_in, result_of

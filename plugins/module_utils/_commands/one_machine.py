@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput, MachinistError
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput, MachinistError
 from .._model.digest import digest
 from .._model.fields import Section
 from .._model.parser import FOREIGN_BACKEND
 from .._model.spec import Host
 from .._observe.session import REAL_CLIENTS, Clients
-from .._options import BUILD, PLACE
+from .._task.options import BUILD, PLACE
 
 Command = Callable[[ModuleCall, Clients], ModuleResult]
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from .._call import ModuleCall, ModuleResult
-from .._errors import InvalidInput, MachinistError, Refused
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput, MachinistError, Refused
 from .._kube.cordon import read_node
 from .._kube.nodes import check_provider_id, set_provider_id
 from .._model.fields import Text
@@ -16,7 +16,7 @@ from .._model.spec import MachineSpec
 from .._model.world import ApiState
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_names, observe
-from .._options import PLACE
+from .._task.options import PLACE
 from .any_cluster import Connect, api_of
 from .flow import open_run
 from .one_machine import declaration_of, in_own_words, refuse_beside_cluster

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._call import ModuleResult
+from .._base.call import ModuleResult
 from .._model.machine import Address, State
 from .._model.node import Node
 from .._model.phases import Condition, Phase

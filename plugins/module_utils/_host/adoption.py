@@ -7,7 +7,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .._model.digest import authority_of
 from .._model.extras import MAX_FILE_BYTES
 from .._model.survey import LOCAL_PROXY_FILES, PATCHES, HostSurvey, Survey, parse_flags

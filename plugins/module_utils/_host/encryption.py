@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import secrets
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.encryption import FLAG, FLAGS, KEY_FILE, Keys
 from .._model.stored import Damaged
 from .preparation import BASICS

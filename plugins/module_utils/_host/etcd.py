@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._errors import Unreachable
+from .._base.errors import Unreachable
 from .._model.quorum import NO_SPACE, Member, MemberStatus
 from .script import Script
 from .shell import Shell

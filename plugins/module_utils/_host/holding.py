@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import base64
 import contextlib
-from collections.abc import Mapping
-from typing import Any
 
-from .._errors import Refused, Unreachable
+from .._base.errors import Refused, Unreachable
+from .._model import stock
 from .._model.backup import Origin
 from .._model.digest import authority_of
 from .._model.encryption import KEY_FILE
@@ -23,10 +22,9 @@ from .script import STATE, Script
 from .shell import Shell, output_of
 
 ASIDE = "/var/lib/etcd-before-restore"  # Not inside etcd's folder or ours, which a reset empties.
-_PKI = "/etc/kubernetes/pki"
 AUTHORITIES = (
-    *(f"{_PKI}/{name}.{part}" for name in ("ca", "front-proxy-ca", "etcd/ca") for part in ("crt", "key")),
-    *(f"{_PKI}/sa.{part}" for part in ("key", "pub")),
+    *(f"{stock.PKI}/{name}.{part}" for name in ("ca", "front-proxy-ca", "etcd/ca") for part in ("crt", "key")),
+    *(f"{stock.PKI}/sa.{part}" for part in ("key", "pub")),
 )
 
 _HOLDING = r"""
@@ -67,13 +65,13 @@ for path in "$PATCHES"/* /etc/kubernetes/manifests/*.yaml; do show "$path"; done
 
 
 def data_folder(cluster: ClusterSpec) -> str:
-    return str(_local_etcd(cluster).get("dataDir") or "/var/lib/etcd").rstrip("/")
+    return stock.data_folder(cluster.kubeadm.cluster_configuration)
 
 
 def declared_quota(cluster: ClusterSpec) -> int:
     given = [
         flag.get("value")
-        for flag in _local_etcd(cluster).get("extraArgs") or ()
+        for flag in stock.section_of(cluster.kubeadm.cluster_configuration, "etcd").get("extraArgs") or ()
         if flag["name"] == "quota-backend-bytes"
     ]
     return (int(given[-1]) if given and str(given[-1]).isdecimal() else 0) or 2 << 30
@@ -82,8 +80,8 @@ def declared_quota(cluster: ClusterSpec) -> int:
 def named_by_flags(cluster: ClusterSpec) -> list[str]:
     """The paths in the components' declared flags, but for logs. Beside the CAs, a restore writes nowhere else."""
     configuration = cluster.kubeadm.cluster_configuration
-    sections = [configuration.get(name) or {} for name in ("apiServer", "controllerManager", "scheduler")]
-    flags = [flag for section in (*sections, _local_etcd(cluster)) for flag in section.get("extraArgs") or ()]
+    sections = [stock.section_of(configuration, component) for component in stock.COMPONENTS]
+    flags = [flag for section in sections for flag in section.get("extraArgs") or ()]
     values = {str(flag.get("value")) for flag in flags if "log" not in flag["name"].split("-")}
     return sorted(value for value in values if value.startswith("/") and "\n" not in value)
 
@@ -146,7 +144,3 @@ def _begun(text: str, name: str) -> Begun:
         raise Refused(f"{RESTORING}/plan on {name} is damaged: {error}.", hint="Remove it.") from None
     require_known_format(begun.format, RESTORE_FORMAT, f"{RESTORING}/plan on {name}")
     return begun
-
-
-def _local_etcd(cluster: ClusterSpec) -> Mapping[str, Any]:
-    return (cluster.kubeadm.cluster_configuration.get("etcd") or {}).get("local") or {}

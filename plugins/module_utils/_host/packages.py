@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .._image.guest_files import KUBELET_DROP_IN, KUBELET_UNIT
 from .._model.sections import Packages
 from .._model.values import Version, is_url

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.digest import authority_of
 from .._model.encryption import KEY_FILE
 from .._model.phases import Condition, Reason

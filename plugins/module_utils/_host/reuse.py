@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .._errors import MachinistError
+from .._base.errors import MachinistError
 from .script import Script
 from .shell import Dialer, Login, Result, Shell, output_of
 

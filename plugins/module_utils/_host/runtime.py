@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .._image.bundle import PAUSE_IMAGES
 from .._model.containerd import FIRST_WITHOUT_VERSION_1, NEWER_CONTAINERD
 from .._model.credentials import Credentials

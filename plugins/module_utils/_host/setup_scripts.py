@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .._model.setup_file import MAX_BYTES, SetupItem, parse_setup_file, pick_item
 from .._model.spec import ClusterSpec, MachineSpec, PoolSpec, Role
 from .._model.values import Version

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from .._errors import MachinistError
+from .._base.errors import MachinistError
 from .._model.credentials import Credentials
 from .._model.route import SshRoute
 from .._model.sections import Ssh

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .._model.sections import Packages
 from .._model.values import Version
 from .preparation import BASICS, STAGED, VERSIONS

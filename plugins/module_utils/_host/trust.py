@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from .._errors import InvalidInput, require_library
+from .._base.errors import InvalidInput, require_library
 from .._model.credentials import Credentials
 from .._model.spec import ClusterSpec
 from .preparation import BASICS, PACKAGE_MANAGER, PROXY_FILE, SERVICES

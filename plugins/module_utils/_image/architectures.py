@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import MachinistError, Unreachable, require_library
-from .._folders import cache_folder
-from .._progress import Progress
+from .._base.errors import MachinistError, Unreachable, require_library
+from .._base.folders import cache_folder
+from .._base.progress import Progress
 from .architectures import Architecture
 from .download import fetch, fetch_text
 from .programs import run_program

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._progress import Progress
+from .._base.progress import Progress
 from .architectures import Architecture
 from .archives import File, Folder, Link, Tree, write_container_image, write_tree
 from .binaries import NODE_PROGRAMS, gather_programs

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from .._errors import MachinistError
-from .._folders import cache_folder, locked
-from .._progress import Progress
+from .._base.errors import MachinistError
+from .._base.folders import cache_folder, locked
+from .._base.progress import Progress
 
 # Raise this with every change to what an image holds: machines keep using the files of the old number.
 RECIPE = 1

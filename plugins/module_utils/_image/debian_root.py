@@ -13,8 +13,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._errors import MachinistError
-from .._progress import Progress
+from .._base.errors import MachinistError
+from .._base.progress import Progress
 from .apt_settings import acquire_settings, mirror_of
 from .architectures import Architecture
 from .cache import build_once, recipe_folder

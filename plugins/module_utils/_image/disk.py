@@ -8,8 +8,8 @@ import struct
 import tempfile
 from pathlib import Path
 
-from .._errors import MachinistError
-from .._progress import Progress
+from .._base.errors import MachinistError
+from .._base.progress import Progress
 from . import hypervisor
 from .architectures import Architecture
 from .archives import write_tree

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from .._errors import InvalidInput, MachinistError, TimedOut, Unreachable, require_library
-from .._folders import cache_folder
-from .._progress import Progress
+from .._base.errors import InvalidInput, MachinistError, TimedOut, Unreachable, require_library
+from .._base.folders import cache_folder
+from .._base.progress import Progress
 from .cache import build_once
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .._errors import InvalidInput, MachinistError, require_library
+from .._base.errors import InvalidInput, MachinistError, require_library
 from .architectures import architecture_named
 from .programs import require_program
 

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import InvalidInput
-from .._progress import Progress
+from .._base.errors import InvalidInput
+from .._base.progress import Progress
 from .architectures import architecture_named
 from .bundle import fill_bundle
 from .cache import build_once, recipe_folder

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .._errors import MachinistError
-from .._progress import Progress
-from .._waiting import NotYet, wait_for
+from .._base.errors import MachinistError
+from .._base.progress import Progress
+from .._base.waiting import NotYet, wait_for
 
 # Debian leaves these off an ordinary user's PATH, though mke2fs needs no privilege.
 SYSTEM_FOLDERS = ("/usr/sbin", "/sbin")

@@ -6,7 +6,7 @@ import base64
 from collections.abc import Collection
 from typing import NamedTuple
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.addons import ADDON_FORMAT, ADDON_LABEL, AddonRecord
 from .._model.stored import Damaged, dump_json, fields_of, load_json, read_fields, require_known_format
 from .client import KubeClient

@@ -12,8 +12,8 @@ from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
-from .._errors import Denied, MachinistError, Unreachable
-from .._waiting import LOAD_SHEDDING_SECONDS, backing_off
+from .._base.errors import Denied, MachinistError, Unreachable
+from .._base.waiting import LOAD_SHEDDING_SECONDS, backing_off
 from .selectors import Labels, selector_query
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ Json = dict[str, Any]
 FIELD_MANAGER = "machinist"
 PAGE_SIZE = 500
 CONNECT_SECONDS = 30  # It covers the TLS handshake, which a busy server is slow to answer.
+PARALLEL_REQUESTS = 8  # For work on many objects.
 REQUEST_SECONDS = 60
 READ_RETRY_PAUSES = (0.1, 0.4)
 SERVER_ERROR_PAUSES = (0.2, 1, 3)

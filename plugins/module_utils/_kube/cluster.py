@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.encryption import FLAGS, KEY_FILE
 from .._model.stored import require_known_format
 from .._model.values import Version

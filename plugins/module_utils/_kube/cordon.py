@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .client import FIELD_MANAGER, ApiError, Json, KubeClient
 
 CORDON_ANNOTATION = "machinist.k8s/cordoned"

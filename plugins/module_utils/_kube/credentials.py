@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .._errors import InvalidInput, MachinistError, require_library
+from .._base.errors import InvalidInput, MachinistError, require_library
 from .client import KubeClient
 from .kubeconfig import KubeContext, default_paths, read_context
 

@@ -25,8 +25,8 @@ from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config import kube_config
 from kubernetes.config.exec_provider import ExecProvider
 
-from .._errors import Denied, InvalidInput, MachinistError, require_library
-from .._folders import MEMORY_FOLDER
+from .._base.errors import Denied, InvalidInput, MachinistError, require_library
+from .._base.folders import MEMORY_FOLDER
 from .kubeconfig import KubeContext
 
 CONNECTIONS_KEPT = 32

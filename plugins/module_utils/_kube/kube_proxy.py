@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import Unreachable
+from .._base.errors import Unreachable
 from .._model.machine import PREFIX
 from .client import ApiError, Json, KubeClient, segment
 from .times import seconds_of

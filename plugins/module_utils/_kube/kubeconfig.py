@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .._model.yaml_text import AsKubectl, read_document
 
 MAX_BYTES = 16 * 1024 * 1024

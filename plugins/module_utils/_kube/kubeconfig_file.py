@@ -11,11 +11,11 @@ from typing import Any
 
 import yaml
 
-from .._errors import InvalidInput, MachinistError
-from .._folders import locked, write_private
+from .._base.errors import InvalidInput, MachinistError
+from .._base.folders import locked, write_private
+from .._base.progress import Progress
 from .._model.stored import require_known_format
 from .._model.yaml_text import AsKubectl, read_document
-from .._progress import Progress
 
 Kubeconfig = dict[str, Any]
 EXTENSION = "machinist.k8s"

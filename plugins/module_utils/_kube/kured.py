@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .client import ApiError, KubeClient
 
 DAEMON_SET = "/apis/apps/v1/namespaces/kube-system/daemonsets/kured"

@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from .._errors import LeaseLost, MachinistError, Refused, TimedOut
+from .._base.errors import LeaseLost, MachinistError, Refused, TimedOut
+from .._base.playbook import has_ended, this_playbook
+from .._base.progress import Progress
+from .._base.waiting import NotYet, wait_for
 from .._model.machine import CLUSTER_LABEL, PREFIX
-from .._playbook import has_ended, this_playbook
-from .._progress import Progress
-from .._waiting import NotYet, wait_for
 from .client import Json, KubeClient
 from .times import seconds_of, timestamp_of
 

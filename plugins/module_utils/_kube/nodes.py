@@ -7,7 +7,7 @@ import dataclasses
 import re
 from collections.abc import Collection, Iterator
 
-from .._errors import MachinistError, Refused, Stale, Unreachable
+from .._base.errors import MachinistError, Refused, Stale, Unreachable
 from .._model.machine import CLUSTER_LABEL, POOL_LABEL, PREFIX, Machine
 from .._model.node import (
     ACTIVITY_ANNOTATION,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import MachinistError
+from .._base.errors import MachinistError
+from .._base.waiting import NotYet
 from .._model.manifests import Reference
-from .._waiting import NotYet
 from .client import ApiError, Json, KubeClient, segment
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.digest import authority_of
 from .._model.stock import COMPONENTS
 from .._model.survey import Document, Survey, flags_in

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .fields import Boolean, Document, Kind, ListOf, MapOf, Section, Text, setting
 from .values import CHECKSUM, DNS_LABEL, URL, LocalPath, is_url
 from .yaml_text import AsKubectl, read_document

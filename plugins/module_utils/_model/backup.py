@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .fields import Boolean, Integer, Kind, ListOf, Text, setting
 from .values import URL, LocalPath
 

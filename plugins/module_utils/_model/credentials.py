@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .fields import Document, Kind, MapOf, Section, Text, check_size, is_empty, nearest, setting
 from .values import Kubeconfig, LocalPath
 
@@ -87,7 +87,9 @@ class Credentials(HostCredentials):
     metal_hmac_key: str = setting(_Secret(), "An HMAC key of metal-api.", "")
     metal_token: str = setting(_Secret(), "A bearer token of metal-api.", "")
     registry_passwords: Mapping[str, str] = setting(_QuietMap(_Secret()), "Passwords by registry host.", {})
-    secrets: Mapping[str, str] = setting(_QuietMap(_Secret(whole=True)), "The contents of files, by name.", {})
+    secrets: Mapping[str, str] = setting(
+        _QuietMap(_Secret(whole=True)), "The contents of files and charts' values, by name.", {}
+    )
     proxy_login: str = setting(_Secret(), "user:password for the HTTP proxy.", "")
     backup_passphrase: str = setting(_Secret(), "For archives, unless backup.recipients are given.", "")
     backup_identity: str = setting(_Secret(), "The secret key of one of backup.recipients, to open an archive.", "")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .fields import Choice, Document, Kind, ListOf, Section, Text, describe, join_path, require_mapping, setting
 from .values import LocalPath, ScriptText
 

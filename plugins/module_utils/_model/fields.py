@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass
 from typing import Any, Generic, TypeVar
 
-from .._errors import InvalidInput, each
+from .._base.errors import InvalidInput, each
 
 T = TypeVar("T")
 

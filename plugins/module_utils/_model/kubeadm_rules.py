@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .fields import Section
 from .kubeadm_settings import KubeadmDocument
 from .sections import NodeKubeadm

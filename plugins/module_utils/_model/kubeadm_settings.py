@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import InvalidInput, each
+from .._base.errors import InvalidInput, each
 from .fields import Boolean, Document, Integer, Kind, Text, describe, join_path, nearest, require_mapping
 from .kubeadm_shapes import ANY, BOOLEAN, DURATION, EVERY, FLAGS, INTEGER, KUBEADM_API, NUMBER, TEXT, Shape
 from .values import Duration

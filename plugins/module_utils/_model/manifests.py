@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .addons import ADDON_LABEL
 from .yaml_text import AsKubectl, read_documents
 

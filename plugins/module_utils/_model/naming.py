@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .spec import ClusterSpec, PoolSpec
 from .world import World
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ipaddress import IPv4Network
 from typing import Any, Protocol
 
-from .._errors import InvalidInput, each, refuse_all
+from .._base.errors import InvalidInput, each, refuse_all
 from .fields import (
     MAX_ITEMS,
     MAX_NESTING,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .fields import describe, nearest
 
 _PART = r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from .._errors import Refused
+from .._base.errors import Refused
 
 NO_SPACE = "NOSPACE"
 

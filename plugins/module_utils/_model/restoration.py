@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .backup import Origin
 from .quorum import MemberStatus
 from .stored import dump_json, fields_of, load_json, read_fields

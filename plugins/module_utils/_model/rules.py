@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from .._errors import InvalidInput, each, refuse_all
+from .._base.errors import InvalidInput, each, refuse_all
 from .addons import addon_problems
 from .backup import S3
 from .encryption import FLAG, can_encrypt

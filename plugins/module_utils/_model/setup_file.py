@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .yaml_text import AsTyped, read_document
 
 MAX_BYTES = 4 << 20

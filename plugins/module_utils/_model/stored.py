@@ -10,7 +10,7 @@ from enum import EnumType, StrEnum
 from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from .._errors import InvalidInput, Refused
+from .._base.errors import InvalidInput, Refused
 from .fields import check_size
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .containerd import can_upgrade_containerd, needs_newer_containerd
 from .declaration import Declaration
 from .encryption import CHANGE, FLAG, has_own_provider, recorded_resources

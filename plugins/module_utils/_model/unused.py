@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .fields import join_path
 from .phases import Moment, Phase
 from .pod_networks import CHARTS

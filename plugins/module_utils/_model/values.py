@@ -11,7 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 from .fields import Choice, Document, Integer, Kind, Section, Text, describe, setting
 from .yaml_text import Plain, read_document
 

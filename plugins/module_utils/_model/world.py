@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from .._errors import MachinistError
+from .._base.errors import MachinistError, Refused
 from .addons import AddonWork
 from .certificates import CertificateEnds, ServingRequest
 from .journal import ARRIVAL, MACHINE, Entry, Journal, Work
@@ -168,6 +168,10 @@ class World:
         # A run that was killed right after kubeadm has left no record.
         member = self.member_of(node.name)
         return node.joined or node.name not in self.nodes or bool(member and member.serves)
+
+    def require_cluster(self, name: str) -> None:
+        if self.api is not ApiState.UP:
+            raise Refused(self.problem or f"There is no cluster {name} yet.", hint="Run provision.")
 
     def is_control_plane(self, name: str) -> bool:
         found, node = self.machines.get(name), self.nodes.get(name) or self.other_nodes.get(name)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from .._errors import InvalidInput
+from .._base.errors import InvalidInput
 
 MAX_BYTES = 32 << 20
 MAX_NESTING = 100

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from .._errors import InvalidInput, MachinistError
+from .._base.errors import InvalidInput, MachinistError
+from .._base.waiting import NotYet, side_by_side
 from .._kube.addons import Revision, read_records, read_releases
-from .._kube.client import ApiError, Json, KubeClient
+from .._kube.client import PARALLEL_REQUESTS, ApiError, Json, KubeClient
 from .._kube.objects import Kinds, Rejected
 from .._model.addons import ADDON_LABEL, Addon, AddonRecord, AddonWork
 from .._model.manifests import Manifest, Reference, may_hold_data, owner_of, with_label
@@ -20,12 +21,10 @@ from .._model.settings import chart_settings
 from .._model.spec import MachineSpec
 from .._model.unchangeable import check_pod_network
 from .._model.world import ApiState, ClusterFacts, World
-from .._waiting import NotYet, side_by_side
 from .session import ClusterSession
 
 T = TypeVar("T")
 
-PARALLEL_READS = 8
 MOST_SHOWN = 20
 _VOLATILE = ("managedFields", "resourceVersion", "generation")
 
@@ -138,7 +137,7 @@ class _Examiner:
             return dataclasses.replace(work, refusal=refusal)
         verdicts = ["new"] * len(objects)
         if self._is_up:
-            verdicts = side_by_side(partial(self._verdict_on, addon), objects, limit=PARALLEL_READS)
+            verdicts = side_by_side(partial(self._verdict_on, addon), objects, limit=PARALLEL_REQUESTS)
         groups: dict[str, list[str]] = {}
         defined = {each.get("spec", {}).get("group") for each in objects if each["kind"] == "CustomResourceDefinition"}
         for manifest, verdict in zip(objects, verdicts, strict=True):
@@ -228,7 +227,7 @@ class _Examiner:
             return work
         gone = [each for each in map(Reference.decode, record.objects) if each.identity not in self._owners]
         found = side_by_side(
-            lambda reference: self._ask(partial(self._kinds.find, reference=reference)), gone, limit=PARALLEL_READS
+            lambda reference: self._ask(partial(self._kinds.find, reference=reference)), gone, limit=PARALLEL_REQUESTS
         )
         prunes = {
             each[1]["metadata"]["uid"]: reference

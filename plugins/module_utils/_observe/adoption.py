@@ -7,7 +7,8 @@ import dataclasses
 from collections.abc import Mapping
 from functools import partial
 
-from .._errors import MachinistError, Refused, Unreachable
+from .._base.errors import MachinistError, Refused, Unreachable
+from .._base.waiting import side_by_side
 from .._host.adoption import survey_host
 from .._host.etcd import Etcd
 from .._kube.journal import read_journal
@@ -15,13 +16,12 @@ from .._kube.survey import read_survey
 from .._model.machine import State
 from .._model.survey import HostSurvey, Survey
 from .._model.world import ApiState, FoundMachine, World
-from .._waiting import side_by_side
 from . import fresh
 from .session import ClusterSession
 
 
 def observe_unmarked(session: ClusterSession) -> tuple[World, Survey]:
-    """Its machines are the declared hosts that are Nodes, with marks or without. Only those without are surveyed."""
+    """Its machines are the declared hosts that are Nodes, with marks or without."""
     cluster, fleet, api = session.cluster, session.fleet, session.api
     hosts = {
         name: dataclasses.replace(
@@ -61,15 +61,15 @@ def observe_unmarked(session: ClusterSession) -> tuple[World, Survey]:
         places=fleet.places,
         now=api.client.now(),
     )
-    return world, dataclasses.replace(survey, hosts={found.name: host for found, host in read if host})
+    return world, dataclasses.replace(survey, hosts={found.name: host for found, host in read})
 
 
-def _read(session: ClusterSession, survey: Survey, found: FoundMachine) -> tuple[FoundMachine, HostSurvey | None]:
+def _read(session: ClusterSession, survey: Survey, found: FoundMachine) -> tuple[FoundMachine, HostSurvey]:
     machine = session.fleet.backend(found.spec.pool).inspect(found.spec, found.machine) or found.machine
     if not machine.confirmed or (machine.marks is None and machine.uid):
         raise Refused(f"{found.name} cannot be read, or is another's: {machine.reason}", hint="Nothing has changed.")
     found = dataclasses.replace(found, machine=machine)
-    return found, None if machine.marks else _survey(session, survey, found)
+    return found, _survey(session, survey, found)
 
 
 def _survey(session: ClusterSession, survey: Survey, found: FoundMachine) -> HostSurvey:

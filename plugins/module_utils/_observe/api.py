@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import yaml
 
 from .._backends.base import Context
-from .._errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
+from .._base.errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
+from .._base.waiting import NotYet, side_by_side, wait_for
 from .._host.api_servers import API_PORT
 from .._host.certificates import read_certificates
 from .._host.probe import Probe, probe
@@ -24,7 +25,6 @@ from .._model.certificates import Use
 from .._model.machine import State
 from .._model.spec import Bootstrap
 from .._model.world import ApiState, FoundMachine
-from .._waiting import NotYet, side_by_side, wait_for
 from .logins import Logins
 from .machines import Fleet
 

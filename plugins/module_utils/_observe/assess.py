@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
-from .._errors import InvalidInput, Refused
+from .._base.errors import InvalidInput, Refused
+from .._base.waiting import side_by_side
 from .._host.ssh.host_keys import fingerprint
 from .._kube.client import KubeClient
 from .._kube.drain.loop import list_pods
@@ -19,7 +20,6 @@ from .._model.world import ApiState, PodForecast, World
 from .._plan.costs import with_costs
 from .._plan.operation import Kind
 from .._plan.plan import Plan
-from .._waiting import side_by_side
 from . import fresh
 from .session import ClusterSession
 

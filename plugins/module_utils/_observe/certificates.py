@@ -6,12 +6,12 @@ import contextlib
 import dataclasses
 from collections.abc import Collection
 
-from .._errors import MachinistError
+from .._base.errors import MachinistError
+from .._base.waiting import side_by_side
 from .._host.certificates import read_certificates, read_with_peers
 from .._kube.serving_requests import newest_requests, parse_request
 from .._model.certificates import CertificateEnds, Use
 from .._model.world import ApiState, World
-from .._waiting import side_by_side
 from .session import ClusterSession
 
 

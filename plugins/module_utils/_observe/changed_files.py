@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from .._errors import MachinistError
+from .._base.errors import MachinistError
+from .._base.waiting import side_by_side
 from .._host.checksums import changed_by_hand
 from .._model.scope import Scope
 from .._model.world import World
-from .._waiting import side_by_side
 from .session import ClusterSession
 
 

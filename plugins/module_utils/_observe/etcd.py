@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from .._errors import InvalidInput, Unreachable
+from .._base.errors import InvalidInput, Unreachable
 from .._model.quorum import MemberStatus
 from .._model.world import World
 from . import fresh

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
-from .._errors import MachinistError
+from .._base.errors import MachinistError
+from .._base.waiting import NotYet, wait_for
 from .._host.etcd import Etcd
 from .._kube import nodes as kube_nodes
 from .._kube.cluster import read_facts
@@ -17,7 +18,6 @@ from .._model.naming import some
 from .._model.node import Node
 from .._model.quorum import Member
 from .._model.world import ApiState, ClusterFacts, FoundMachine, World
-from .._waiting import NotYet, wait_for
 from .api import ApiSearch
 from .machines import MachineListing
 from .session import ClusterSession

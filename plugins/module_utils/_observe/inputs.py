@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from .._backends.registry import Registry
-from .._errors import InvalidInput
-from .._folders import read_file
+from .._base.errors import InvalidInput
+from .._base.folders import read_file
 from .._host.packages import read_key
 from .._host.setup_scripts import load_item
 from .._host.ssh.keys import parse_public_key

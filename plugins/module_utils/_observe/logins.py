@@ -6,8 +6,10 @@ import contextlib
 import time
 from pathlib import Path
 
-from .._errors import Denied, InvalidInput, MachinistError, Unreachable
-from .._folders import cluster_folder
+from .._base.errors import Denied, InvalidInput, MachinistError, Unreachable
+from .._base.folders import cluster_folder
+from .._base.progress import Progress
+from .._base.waiting import NotYet, wait_for
 from .._host.probe import Probe, probe
 from .._host.shell import Dialer, Login, Shell
 from .._host.ssh.keys import FILE_FIELD, keys_in_use, keys_to_admit, public_key_of
@@ -18,8 +20,6 @@ from .._model.machine import State
 from .._model.node import Node
 from .._model.spec import Bootstrap, MachineSpec, PoolSpec
 from .._model.world import FoundMachine
-from .._progress import Progress
-from .._waiting import NotYet, wait_for
 from .machines import Fleet
 
 GIVEN_HOST_SECONDS = 30

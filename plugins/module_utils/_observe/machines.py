@@ -11,7 +11,8 @@ from typing import Any
 
 from .._backends.base import Backend, Context
 from .._backends.registry import Registry
-from .._errors import Denied, InvalidInput, MachinistError, Refused
+from .._base.errors import Denied, InvalidInput, MachinistError, Refused
+from .._base.waiting import side_by_side
 from .._model.declaration import Declaration
 from .._model.digest import digest
 from .._model.fields import Section
@@ -22,7 +23,6 @@ from .._model.sections import Ssh
 from .._model.spec import Bootstrap, Host, Inherited, MachineSpec, PoolSpec, Role
 from .._model.values import HOST
 from .._model.world import FoundMachine, Place
-from .._waiting import side_by_side
 
 
 @dataclass

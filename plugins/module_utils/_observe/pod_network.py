@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._errors import Denied, Unreachable
+from .._base.errors import Denied, Unreachable
 from .._host.network import TUNNEL_LINK, TUNNEL_PORT
 from .._host.pod_probe import Reply, ask_servers
 from .._host.shell import ScriptFailed

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Collection
 
-from .._errors import Denied, MachinistError, Refused
+from .._base.errors import Denied, MachinistError, Refused
+from .._base.waiting import side_by_side
 from .._host.holding import read_holding
 from .._model.backup import LATEST
 from .._model.restoration import SURVIVOR, Holding, Restoration
 from .._model.world import ApiState, FoundMachine, World
-from .._waiting import side_by_side
 from .session import ClusterSession
 
 

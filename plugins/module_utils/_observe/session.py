@@ -12,7 +12,7 @@ from .._addons.contents import Contents
 from .._backends.base import Context
 from .._backends.registry import REGISTRY, Registry
 from .._backup.backups import Backups
-from .._call import ModuleCall
+from .._base.call import ModuleCall
 from .._host.reuse import ReusingDialer
 from .._host.shell import Dialer
 from .._host.ssh.dialer import SshDialer

@@ -8,7 +8,8 @@ import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from .._errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
+from .._base.errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
+from .._base.waiting import NotYet, side_by_side
 from .._host.etcd import Etcd
 from .._kube.journal import read_journal
 from .._kube.nodes import get_node, list_nodes
@@ -23,7 +24,6 @@ from .._model.scope import Scope
 from .._model.spec import Bootstrap, Role
 from .._model.world import ApiState, FoundMachine, World
 from .._plan.adopted import require_whole_adoption
-from .._waiting import NotYet, side_by_side
 from . import fresh
 from .api import ApiSearch
 from .machines import MachineListing

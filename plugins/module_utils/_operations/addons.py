@@ -6,7 +6,8 @@ import dataclasses
 from collections.abc import Sequence
 from functools import partial
 
-from .._errors import Stale
+from .._base.errors import Stale
+from .._base.waiting import NotYet
 from .._kube.addons import Revision, delete_record, read_records, read_releases, write_record
 from .._kube.client import ApiError, KubeClient
 from .._kube.objects import Kinds, why_not_running
@@ -18,7 +19,6 @@ from .._observe.addons import kubeconfig_for_helm, lost_by_helm, may_apply, want
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.handler import Handler
-from .._waiting import NotYet
 
 NAMESPACES = "/api/v1/namespaces"
 

@@ -7,7 +7,7 @@ import dataclasses
 from functools import partial
 
 from .._backends.ssh import claim_text
-from .._errors import Stale
+from .._base.errors import Stale
 from .._host.adoption import adopt_script, disown_script
 from .._host.kubeadm_config import NodeInputs, patch_files
 from .._host.script import Script

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._errors import Refused, TimedOut
+from .._base.errors import Refused, TimedOut
+from .._base.waiting import NotYet, wait_for
 from .._kube.client import KubeClient
 from .._kube.nodes import get_node
 from .._model.node import Node
 from .._model.world import FoundMachine
 from .._run.context import RunContext
-from .._waiting import NotYet, wait_for
 
 
 def await_node(

@@ -6,7 +6,8 @@ import contextlib
 import dataclasses
 import time
 
-from .._errors import MachinistError, Refused, Stale
+from .._base.errors import MachinistError, Refused, Stale
+from .._base.waiting import NotYet
 from .._host.etcd import Etcd
 from .._host.holding import declared_quota, read_files, read_holding
 from .._host.shell import Shell
@@ -16,7 +17,6 @@ from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.gates import member_of
 from .._run.handler import Handler
-from .._waiting import NotYet
 
 
 def preflight(context: RunContext, operation: Operation) -> None:

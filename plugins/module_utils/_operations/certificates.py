@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from .._errors import MachinistError, TimedOut
+from .._base.errors import MachinistError, TimedOut
+from .._base.waiting import NotYet
 from .._host.certificates import kubelet_login_script, read_certificates, renewal_script, sign_for_kubelet
 from .._host.kubeadm_config import NodeInputs
 from .._kube.client import KubeClient
@@ -17,7 +18,6 @@ from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.gates import require_owned
 from .._run.handler import Handler
-from .._waiting import NotYet
 from .phase_scripts import once
 from .visit import Visit, visit
 

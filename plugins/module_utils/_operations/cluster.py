@@ -10,8 +10,9 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from .._errors import MachinistError
-from .._folders import write_private
+from .._base.errors import MachinistError
+from .._base.folders import write_private
+from .._base.waiting import NotYet
 from .._host.encryption import read_keys
 from .._kube import cluster as kube_cluster
 from .._kube import kube_proxy, network_policies, tokens
@@ -27,7 +28,6 @@ from .._observe import fresh
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.handler import Handler
-from .._waiting import NotYet
 from .bootstrap.methods import method_of
 from .records import note_applied, write_cluster_record
 from .visit import visit

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from .._errors import MachinistError, Refused, Stale
+from .._base.errors import MachinistError, Refused, Stale
+from .._base.waiting import side_by_side
 from .._host.encryption import keys_script, new_key, new_secret, read_keys
 from .._host.transaction import transaction
 from .._kube import cluster as kube_cluster
-from .._kube.client import ApiError, KubeClient, segment
+from .._kube.client import PARALLEL_REQUESTS, ApiError, KubeClient, segment
 from .._model.encryption import CHANGE, PLAIN, RESOURCES, Keys, Turn, etcd_prefix
 from .._model.naming import some
 from .._model.phases import Reason
@@ -16,12 +17,10 @@ from .._observe import fresh
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.handler import Handler, Verdict
-from .._waiting import side_by_side
 from .phase_scripts import once
-from .records import write_cluster_record
+from .records import drop_from_cluster_record, publish, write_cluster_record
 from .visit import visit
 
-PARALLEL_WRITES = 8
 ROUNDS = 3
 
 
@@ -71,6 +70,7 @@ def is_unannounced(context: RunContext, operation: Operation) -> Verdict:
 
 
 def announce(context: RunContext, operation: Operation) -> None:
+    publish(context)  # Later it would take our flags away again.
     context.session.api.ask("kubeadm's settings", kube_cluster.announce_encryption)
 
 
@@ -97,7 +97,7 @@ def rewrite(context: RunContext, operation: Operation) -> None:
         side_by_side(
             lambda place: session.api.ask(f"{resource} {place}", partial(touch, resource=resource, place=place)),
             places,
-            limit=PARALLEL_WRITES,
+            limit=PARALLEL_REQUESTS,
         )
 
     if not stored("namespaces"):
@@ -119,9 +119,7 @@ def rewrite(context: RunContext, operation: Operation) -> None:
 
 
 def end(context: RunContext, operation: Operation) -> None:
-    write_cluster_record(
-        context, {key: value for key, value in context.control_planes().facts.record.items() if key != CHANGE}
-    )
+    drop_from_cluster_record(context, CHANGE)
 
 
 HANDLERS = {

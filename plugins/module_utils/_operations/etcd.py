@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from .._errors import LeaseLost, Refused, Stale
+from .._base.errors import LeaseLost, Refused, Stale
+from .._base.waiting import NotYet
 from .._host.etcd import Etcd
 from .._model.phases import Reason
 from .._model.quorum import Member, check_removal
@@ -13,7 +14,6 @@ from .._plan.operation import Gate, Kind, Operation
 from .._run.context import RunContext
 from .._run.gates import member_of, pass_gate
 from .._run.handler import Handler, Verdict
-from .._waiting import NotYet
 from .visit import visit
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from .._errors import MachinistError
+from .._base.errors import MachinistError
+from .._base.waiting import NotYet
 from .._host.api_servers import ready_api_servers
 from .._model.health import at_once, diagnose, node_trouble
 from .._model.journal import KEEPS_DISK, Work
@@ -16,7 +17,6 @@ from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.gates import member_of
 from .._run.handler import Handler, Verdict
-from .._waiting import NotYet
 from . import joining
 from .awaiting import is_ready
 from .bootstrap.methods import method_of

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import Denied, Unanswered, Unreachable
+from .._base.errors import Denied, Unanswered, Unreachable
 from .._host.script import Job, Script
 from .._model.digest import digest
 from .._model.phases import Moment, Reason

@@ -6,7 +6,8 @@ import contextlib
 import dataclasses
 from functools import partial
 
-from .._errors import MachinistError, Refused, Stale
+from .._base.errors import MachinistError, Refused, Stale
+from .._base.waiting import NotYet
 from .._host.kubeadm import met_a_busy_api, restart_kubelet_script
 from .._host.script import Script
 from .._host.shell import output_of
@@ -25,7 +26,6 @@ from .._plan.operation import Gate, Kind, Lock, Operation
 from .._run.context import RunContext
 from .._run.gates import pass_gate
 from .._run.handler import Handler, Verdict
-from .._waiting import NotYet
 from .awaiting import await_node, is_ready, prove_pod_network
 from .bootstrap.methods import method_of
 from .etcd import remove_member

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 
 from .._backends.base import NewMachine
-from .._errors import Stale
+from .._base.errors import Stale
+from .._base.waiting import NotYet, wait_for
 from .._model.digest import authority_of
 from .._model.machine import Marks, Power, State
 from .._model.naming import some
@@ -16,7 +17,6 @@ from .._plan.operation import Kind, Lock, Operation
 from .._run.context import RunContext
 from .._run.gates import owned
 from .._run.handler import Handler, Verdict
-from .._waiting import NotYet, wait_for
 from .bootstrap.methods import method_of
 from .first_boot import login_keys, user_data
 from .records import note_hosts

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from functools import partial
 
-from .._errors import Stale
+from .._base.errors import Stale
 from .._host.network_move import end_script, stand_back_script, switch_script
 from .._host.shell import ScriptFailed
 from .._kube import cluster as kube_cluster
@@ -20,7 +20,7 @@ from .._run.handler import Handler
 from .awaiting import prove_pod_network
 from .cluster import apply_network_manifests
 from .phase_scripts import once
-from .records import set_gate, with_conditions, write_cluster_record, write_record
+from .records import drop_from_cluster_record, set_gate, with_conditions, write_record
 from .visit import visit
 
 
@@ -75,8 +75,7 @@ def end_on_node(context: RunContext, operation: Operation) -> None:
 def end(context: RunContext, operation: Operation) -> None:
     context.session.begin(context.cluster.name, "the built-in network is gone")
     context.session.api.ask("the pod network's rights", kube_cluster.forbid_builtin_network)
-    record = context.control_planes().facts.record
-    write_cluster_record(context, {key: value for key, value in record.items() if key not in (MOVING, "policies")})
+    drop_from_cluster_record(context, MOVING, "policies")
 
 
 HANDLERS = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from functools import partial
 
-from .._errors import Refused, Stale, TimedOut
+from .._base.errors import Refused, Stale, TimedOut
 from .._kube.cordon import node_path, uncordon
 from .._kube.drain.model import DrainOptions
 from .._kube.drain.node import drain
@@ -132,15 +132,19 @@ def release(context: RunContext, operation: Operation) -> None:
     name, node = operation.machine, context.node(operation)
     context.session.begin(name, "back in service")
     if node:
-        _lift_cordon(context, node)
-    if node and node.activity:
-        _set_activity(context, name, None)
+        return_to_service(context, node)
     if "hinted" not in operation.arguments:
         if node:
             _follow_size(context, operation, node)
         context.journal.write({MACHINE + name: None})
         repair = operation.arguments.get("repaired_by")
         context.report(name, "Updated", f"Repaired by {repair}." if repair else f"Machine {name} is back in service.")
+
+
+def return_to_service(context: RunContext, node: Node) -> None:
+    _lift_cordon(context, node)
+    if node.activity:
+        _set_activity(context, node.name, None)
 
 
 def _follow_size(context: RunContext, operation: Operation, node: Node) -> None:

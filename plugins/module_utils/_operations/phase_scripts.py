@@ -6,7 +6,7 @@ import dataclasses
 import secrets
 from collections.abc import Sequence
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._host.cloud_init import cloud_init_script
 from .._host.endpoint import endpoint_script
 from .._host.extras import extras_script

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from .._errors import LeaseLost, MachinistError, Refused, Stale, Unanswered, Unreachable
+from .._base.errors import LeaseLost, MachinistError, Refused, Stale, Unanswered, Unreachable
+from .._base.waiting import NotYet, side_by_side
 from .._host.endpoint import front_script
 from .._host.shell import Shell
 from .._kube.nodes import list_nodes
@@ -16,7 +17,6 @@ from .._model.world import World
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.handler import Handler, Verdict
-from .._waiting import NotYet, side_by_side
 from .cluster import record_endpoints
 from .records import with_conditions, write_cluster_record, write_record
 from .visit import visit

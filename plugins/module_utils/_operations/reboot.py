@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
-from .._errors import TimedOut
+from .._base.errors import TimedOut
+from .._base.waiting import NotYet, wait_for
 from .._host.reboot import reboot_script, update_script, why_reboot
 from .._model.journal import MACHINE, Reboots
 from .._model.machine import Power
@@ -14,7 +15,6 @@ from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.gates import require_owned
 from .._run.handler import Handler
-from .._waiting import NotYet, wait_for
 from .awaiting import await_node
 from .visit import visit
 

@@ -5,29 +5,28 @@ from __future__ import annotations
 import dataclasses
 from functools import partial
 
-from .._errors import LeaseLost, MachinistError
+from .._base.errors import LeaseLost, MachinistError
+from .._base.waiting import side_by_side
 from .._host.kubeadm import registration_script
 from .._host.restore import take_back_script, unjoin_script
-from .._kube.client import KubeClient, segment
-from .._kube.cordon import uncordon
+from .._kube.client import PARALLEL_REQUESTS, KubeClient, segment
 from .._kube.journal import read_journal, write_journal
 from .._kube.network_policies import NAME as POLICIES
-from .._kube.nodes import delete_node, list_nodes, set_activity, write_node
+from .._kube.nodes import delete_node, list_nodes, write_node
 from .._model.journal import ARRIVAL, MACHINE, REBOOTS, Entry, Work, encode_entry
-from .._model.node import Activity, Node, NodeRecord
+from .._model.node import Node, NodeRecord
 from .._model.phases import Phase, Reason
 from .._model.restoration import RESTORE
 from .._observe import fresh
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.handler import Handler
-from .._waiting import side_by_side
 from .awaiting import await_node
+from .node import return_to_service
 from .phase_scripts import once
-from .records import new_record, with_conditions, write_cluster_record
+from .records import drop_from_cluster_record, new_record, with_conditions, write_cluster_record
 from .visit import Visit, visit
 
-PARALLEL_WRITES = 8
 # By their label k8s-app. Their caches may hold what the cluster no longer has, and a bump alone does not always help.
 _ADD_ONS = ("kube-proxy", "kube-dns", "cilium", "calico-node", "flannel", POLICIES)
 _THEIR_NAMESPACES = ("kube-system", "kube-flannel", "calico-system")
@@ -44,8 +43,8 @@ def reconcile(context: RunContext, operation: Operation) -> None:
         if _is_gone(context, node, name):
             session.begin(node.name, "deleting its old Node")
             session.api.ask("the Node's end", partial(delete_node, node=node), subject=node.name)
-        elif node.activity or node.cordon in set(Activity):
-            session.api.ask("the Node", partial(_release, node=node), subject=node.name)
+        else:
+            return_to_service(context, node)
     with visit(context, operation, Reason.FAILED_UPDATE) as host:
         own = fresh.node(session, name, host.pool.name)
         if not (own and own.is_control_plane):
@@ -78,12 +77,6 @@ def _is_gone(context: RunContext, node: Node, seed: str) -> bool:
     if record:
         return not record.host and (record.backend, record.location) in context.planned.listed
     return pool is not None and not pool.takes_hosts
-
-
-def _release(client: KubeClient, node: Node) -> None:
-    if node.cordon in set(Activity):
-        uncordon(client, node.name, only_ours=True, purpose=node.cordon)
-    set_activity(client, node.name, None)
 
 
 def take_back(context: RunContext, operation: Operation) -> None:
@@ -129,12 +122,11 @@ def restart_add_ons(context: RunContext, operation: Operation) -> None:
         if metadata.get("ownerReferences")
     ]
     context.session.begin(context.cluster.name, "restarting kube-proxy, DNS and the pod network")
-    side_by_side(lambda path: ask("a pod's end", lambda client: client.delete(path)), paths, limit=PARALLEL_WRITES)
+    side_by_side(lambda path: ask("a pod's end", lambda client: client.delete(path)), paths, limit=PARALLEL_REQUESTS)
 
 
 def end(context: RunContext, operation: Operation) -> None:
-    record = context.control_planes().facts.record
-    write_cluster_record(context, {key: value for key, value in record.items() if key != RESTORE})
+    drop_from_cluster_record(context, RESTORE)
 
 
 HANDLERS = {

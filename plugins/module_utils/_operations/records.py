@@ -75,14 +75,18 @@ def write_cluster_record(context: RunContext, record: Mapping[str, str]) -> None
     context.session.api.ask("the cluster's record", lambda client: kube_cluster.write_record(client, record))
 
 
+def drop_from_cluster_record(context: RunContext, *keys: str) -> None:
+    record = context.control_planes().facts.record
+    write_cluster_record(context, {key: value for key, value in record.items() if key not in keys})
+
+
 def publish(context: RunContext) -> None:
     """Before kubeadm next reads its ConfigMap, that learns what was changed by hand before an adoption."""
-    record = dict(context.control_planes().facts.record)
-    if text := record.pop(UNPUBLISHED, ""):
+    if text := context.control_planes().facts.record.get(UNPUBLISHED):
         context.session.begin(context.cluster.name, "giving kubeadm the settings that were made by hand")
         keys = {**load_json(text), "apiVersion": KUBEADM_API}
         context.session.api.ask("kubeadm's settings", partial(kube_cluster.announce, keys=keys))
-        write_cluster_record(context, record)
+        drop_from_cluster_record(context, UNPUBLISHED)
         context.outdate_control_planes()
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .._errors import Refused, Stale
+from .._base.errors import Refused, Stale
+from .._base.waiting import NotYet
 from .._host import restore as scripts
 from .._host.holding import read_files
 from .._host.shell import ScriptFailed, output_of
@@ -13,7 +14,6 @@ from .._model.restoration import SURVIVOR, Begun
 from .._plan.operation import Kind, Operation
 from .._run.context import RunContext
 from .._run.handler import Handler, Verdict
-from .._waiting import NotYet
 from .joining import await_api
 from .phase_scripts import once
 from .visit import visit
@@ -26,7 +26,7 @@ def send_snapshot(context: RunContext, operation: Operation) -> None:
         endpoint = context.planned.facts.endpoint
         if not (context.planned.facts.stable_name or context.cluster.front):
             given = session.fleet.backend(host.pool).ensure_api_endpoint()
-            if given not in ("", None, endpoint):
+            if given not in ("", endpoint):
                 raise Refused(f"The archive's nodes call the API at {endpoint}, and the backend now has it at {given}.")
         if output_of(host.shell, scripts.has_snapshot_script(begun)).strip():
             return

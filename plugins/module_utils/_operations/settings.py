@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 from collections.abc import Collection
 
-from .._errors import MachinistError, Stale
+from .._base.errors import MachinistError, Stale
 from .._host.script import Script
 from .._host.settings import kubeadm_settings, settings_script, with_hook
 from .._host.shell import ScriptFailed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._host.packages import newer_containerd_script
 from .._kube import cluster as kube_cluster
 from .._model.phases import Reason

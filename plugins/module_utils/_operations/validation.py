@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from .._errors import InvalidInput, Unreachable
+from .._base.errors import InvalidInput, Unreachable
 from .._host.kubeadm import validation_script
 from .._host.kubeadm_config import NodeInputs
 from .._host.shell import Result, ScriptFailed

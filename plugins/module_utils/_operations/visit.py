@@ -9,7 +9,8 @@ from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from .._errors import InvalidInput, MachinistError, Stale
+from .._base.errors import InvalidInput, MachinistError, Stale
+from .._base.waiting import NotYet, wait_for
 from .._host.kubeadm_config import NodeInputs
 from .._host.packages import packages_script
 from .._host.probe import Probe, log_of, probe
@@ -22,7 +23,6 @@ from .._model.values import Version
 from .._model.world import FoundMachine
 from .._plan.operation import Operation
 from .._run.context import RunContext
-from .._waiting import NotYet, wait_for
 from .phase_scripts import PhaseScripts
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.journal import Adoption, Limit, Standing
 from .._model.machine import Grade
 from .._model.naming import some
@@ -15,7 +15,7 @@ from .._model.world import ApiState, World
 from .operation import Kind, Operation
 from .plan import Step
 
-GRADES = {
+GRADES: Mapping[Grade | None, str] = {
     Grade.RUNTIME: "its runtime is not containerd",
     Grade.LAYOUT: "its kubelet or certificates are not set up as kubeadm does it",
 }
@@ -49,14 +49,15 @@ def require_whole_adoption(world: World) -> None:
     strangers = sorted(name for backend, _, name in world.strangers if backend == "ssh")
     if strangers and any(found.machine.marks and found.machine.marks.adopted for found in world.machines.values()):
         problem = f"Some hosts are adopted, {some(strangers)} is not, and the API does not answer."
-        raise Refused(problem, hint="Mend the API, and run adopt or release.")
+        raise Refused(problem, hint="Mend the API and run adopt or release, or list only our hosts.")
 
 
 def limited(step: Step, cluster: ClusterSpec, world: World) -> Step:
     adoption = world.journal.adoption
     if adoption is None:
         return step
-    refusals = (text for operation in step.operations for text in _refusals(operation, adoption, cluster, world))
+    made = {operation.machine for operation in step.operations if operation.kind is Kind.CREATE}
+    refusals = (text for op in step.operations for text in _refusals(op, adoption, cluster, world, op.machine in made))
     renders = (
         op.machine for op in step.operations if op.kind is Kind.UPGRADE_COMPONENTS or _applies(op, Phase.KUBEADM)
     )
@@ -73,11 +74,14 @@ def _applies(operation: Operation, phase: Phase) -> bool:
     return operation.kind is Kind.APPLY_SETTINGS and phase in operation.arguments["phases"]
 
 
-def _refusals(operation: Operation, adoption: Adoption, cluster: ClusterSpec, world: World) -> Iterator[str]:
+def _refusals(
+    operation: Operation, adoption: Adoption, cluster: ClusterSpec, world: World, anew: bool
+) -> Iterator[str]:
+    """`anew`: its step resets the machine, and claims it again."""
     name, kind, pool = operation.machine, operation.kind, cluster.pool(operation.pool)
     found = world.machines.get(name)
     marks = found.machine.marks if found else None
-    if marks and (why := GRADES.get(marks.adopted)):  # type: ignore[arg-type]
+    if marks and (why := GRADES.get(marks.adopted)):
         if kind in (*_UPGRADES, Kind.CREATE) or _applies(operation, Phase.KUBEADM):
             yield (
                 f"{name} cannot be upgraded or set up, as {why}. Put other machines in its place and remove it; "
@@ -85,7 +89,7 @@ def _refusals(operation: Operation, adoption: Adoption, cluster: ClusterSpec, wo
             )
         if marks.adopted is Grade.RUNTIME and _applies(operation, Phase.RUNTIME):
             yield f"{name} cannot take settings of containerd, as {why}. Give its pool skip_phases: [runtime]."
-    if kind in _JOINS and pool and not (marks and marks.adopted):
+    if kind in _JOINS and pool and (anew or not (marks and marks.adopted)):
         declared = {file.path for file in pool.files}
         if Limit.NO_TOKENS in adoption.limits:
             yield f"{_LIMITS[Limit.NO_TOKENS]} Allow that, and run adopt again."

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.declaration import Declaration
 from .._model.digest import digest
 from .._model.findings import Findings, findings_of
@@ -35,8 +35,9 @@ MOST_CHARACTERS = 300
 def adopt(declared: Declaration, world: World, survey: Survey) -> Plan:
     """The machines of `world` are the declared hosts that are Nodes. Those without marks are to be adopted."""
     cluster, before = declared.cluster, world.journal.adoption
-    if before is None and (world.facts.record or (world.journal.hosts and not cluster.join)):
-        raise Refused(f"The cluster is already ours, as {world.facts.record.get('name')}.", hint="Run provision.")
+    if before is None and (world.facts.record or world.journal.hosts):
+        name = world.facts.record.get("name", cluster.name)
+        raise Refused(f"It is already ours, as {name}, and so cannot be adopted.", hint="Run provision.")
     check_unchangeable(declared, world)
     check_versions(cluster, world)
     findings = findings_of(survey, cluster.name)
@@ -54,7 +55,7 @@ def adopt(declared: Declaration, world: World, survey: Survey) -> Plan:
         before or Adoption(standing=Standing.BEGUN, needed_files=findings.needed_files),
         standing=Standing.DONE,
         limits=list(map(str, findings.limits)),
-        holders=list(findings.holders) if new or not before else before.holders,
+        holders=list(findings.holders),
         unexpressed={
             **(before.unexpressed if before else {}),
             **{f"{name} {world.nodes[name].version}": text[:MOST_CHARACTERS] for name, text in lost.items()},

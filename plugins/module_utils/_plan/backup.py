@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.backup import Backup
 from .._model.declaration import Declaration
 from .._model.naming import some
 from .._model.quorum import NO_SPACE, Member, MemberStatus
 from .._model.values import MIB
-from .._model.world import ApiState, World
+from .._model.world import World
 from .chain import CLUSTER, Chain, Subject
 from .operation import Gate, Kind, Lock, Stage
 from .plan import Action, Plan, Step
@@ -76,8 +76,7 @@ def defragment(declared: Declaration, world: World) -> Plan:
 
 
 def _require_etcd(declared: Declaration, world: World) -> None:
-    if world.api is not ApiState.UP:
-        raise Refused(world.problem or f"There is no cluster {declared.cluster.name} yet.", hint="Run provision.")
+    world.require_cluster(declared.cluster.name)
     if world.members is None:
         raise Refused(world.unlisted.get("etcd", "etcd cannot be read."))
 

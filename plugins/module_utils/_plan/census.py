@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.journal import Entry, Work
 from .._model.machine import State
 from .._model.naming import new_names, number_of, some

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from .._errors import Refused
 from .._model.certificates import CertificateEnds, Use, authority_warning
 from .._model.declaration import Declaration
 from .._model.journal import MACHINE, Work
@@ -32,8 +31,7 @@ def renew(declared: Declaration, world: World, scope: Scope) -> Plan:
         steps = start_steps(sequences, nodes) or _revivals(sequences, nodes)
         reason = "for the API; kubelets come next" if world.certificates_ended else world.problem
         return sequences.plan([*steps, Step(Action.WAIT, "", "", reason)], partial=True)
-    if world.api is not ApiState.UP:
-        raise Refused(world.problem or f"There is no cluster {declared.cluster.name} yet.", hint="Run provision.")
+    world.require_cluster(declared.cluster.name)
     steps, problems = [], []
     for found in (f for f in nodes if f.name in world.nodes and scope.takes(f.name, f.spec.pool.name)):
         name, ends = found.name, world.certificates.get(found.name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.certificates import authority_warning
 from .._model.declaration import Declaration
 from .._model.digest import digest

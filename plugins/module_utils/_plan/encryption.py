@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.declaration import Declaration
 from .._model.encryption import CHANGE, Turn, recorded_resources, wanted_resources
 from .._model.naming import some
 from .._model.settings import Change
-from .._model.world import ApiState, World
+from .._model.world import World
 from .backup import safety_copy
 from .chain import Subject
 from .operation import Gate, Kind, Stage
@@ -19,8 +19,7 @@ from .sequences import Sequences
 
 def rotate(declared: Declaration, world: World) -> Plan:
     """A new key even after one that was cut off, as nobody can tell why another is wanted."""
-    if world.api is not ApiState.UP:
-        raise Refused(world.problem or f"There is no cluster {declared.cluster.name} yet.", hint="Run provision.")
+    world.require_cluster(declared.cluster.name)
     if not (resources := recorded_resources(world.facts)):
         raise Refused("This cluster has no key of ours.", hint="Set encryption.enabled: true, and run provision.")
     sequences, nodes = Sequences(declared, world), world.control_plane_nodes

@@ -10,7 +10,7 @@ from enum import StrEnum, auto
 from functools import cached_property
 from typing import Any
 
-from .._errors import InvalidInput, Refused
+from .._base.errors import InvalidInput, Refused
 from .._model.settings import Change
 from .._model.spec import ClusterSpec
 from .operation import Operation

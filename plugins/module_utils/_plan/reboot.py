@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.declaration import Declaration
 from .._model.digest import digest
 from .._model.journal import Reboots, Work

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from .._errors import InvalidInput, Refused
+from .._base.errors import InvalidInput, Refused
 from .._model.declaration import Declaration
 from .._model.health import Diagnosis, Repair, diagnose
 from .._model.journal import MACHINE, Work

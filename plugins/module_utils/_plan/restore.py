@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.declaration import Declaration
 from .._model.machine import Power
 from .._model.naming import new_names, number_of, refuse_clash, some

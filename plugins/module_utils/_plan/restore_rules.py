@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from .._errors import InvalidInput, Refused
+from .._base.errors import InvalidInput, Refused
 from .._model.declaration import Declaration
 from .._model.machine import State
 from .._model.naming import some
@@ -13,6 +13,7 @@ from .._model.spec import Bootstrap, ClusterSpec
 from .._model.unchangeable import check_unchangeable
 from .._model.values import MIB, Version
 from .._model.world import FoundMachine, World
+from .adopted import GRADES
 
 _FORGET = "list it in machinist_forget once you are sure that it is off"
 
@@ -38,6 +39,10 @@ def require_fitting(declared: Declaration, world: World, restoration: Restoratio
     cluster, origin, source = declared.cluster, restoration.origin, restoration.source
     for pool in (pool for pool in cluster.control_plane_pools if pool.bootstrap is not Bootstrap.SSH):
         raise InvalidInput(f"{pool.path}.bootstrap", "must be ssh for a restore, which runs kubeadm itself.")
+    for name, found in world.machines.items():
+        if found.spec.pool.is_control_plane and (marks := found.machine.marks) and marks.adopted in GRADES:
+            hint = "Switch it off, and declare another machine in its place."
+            raise Refused(f"{name} cannot take a restore, as {GRADES[marks.adopted]}.", hint=hint)
     if origin.cluster != cluster.name:
         raise Refused(f"{source} is of the cluster {origin.cluster[:63]!r}, not of {cluster.name}.")
     if foreign := [name for name, held in restoration.holdings.items() if held.authority not in ("", origin.authority)]:

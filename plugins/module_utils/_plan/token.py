@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._model.declaration import Declaration
 from .._model.world import ApiState, World
 from .operation import Kind, Stage

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from .._errors import Stale, Unanswered
+from .._base.errors import Stale, Unanswered
 from .._kube.nodes import report
 from .._model.encryption import PLAIN, Keys
 from .._model.node import Node

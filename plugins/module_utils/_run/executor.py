@@ -9,9 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from graphlib import TopologicalSorter
 from queue import SimpleQueue
 
-from .._errors import LeaseLost, MachinistError
+from .._base.errors import LeaseLost, MachinistError
+from .._base.waiting import wait_for
 from .._plan.operation import Budget, Kind, Lock, Operation
-from .._waiting import wait_for
 from .budgets import Budgets
 from .context import RunContext
 from .gates import pass_gate, require_owned

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._errors import Refused, Stale, TimedOut, Unanswered
+from .._base.errors import Refused, Stale, TimedOut, Unanswered
+from .._base.waiting import NotYet
 from .._host.api_servers import ready_api_servers
 from .._model.quorum import Member, check_all_serve, check_disturbance, check_removal, find_member
 from .._model.world import FoundMachine
 from .._observe import fresh
 from .._plan.operation import Gate, Operation
-from .._waiting import NotYet
 from .context import RunContext
 
 # A member that has just started, or whose machine is busy, fails a health check or two.

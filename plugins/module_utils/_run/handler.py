@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from .._errors import Denied, InvalidInput, MachinistError, Refused, Unanswered, Unreachable
+from .._base.errors import Denied, InvalidInput, MachinistError, Refused, Unanswered, Unreachable
+from .._base.waiting import NotYet
 from .._kube.client import ApiError
 from .._plan.operation import Operation
-from .._waiting import NotYet
 from .context import RunContext
 
 

@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 
-from .._errors import Refused
+from .._base.errors import Refused
 from .._host.kubeadm import upload_certificates_script
 from .._host.kubeadm_config import Invitation, NodeInputs
 from .._host.shell import output_of

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ..._errors import Denied, InvalidInput, MachinistError, Unreachable
+from ..._base.errors import Denied, InvalidInput, MachinistError, Unreachable
 from ..._kube.client import FIELD_MANAGER, ApiError, Json, KubeClient, segment
 from ..._kube.credentials import connect_explicitly
 from ..._kube.selectors import Labels

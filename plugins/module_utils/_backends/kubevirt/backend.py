@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from ..._errors import Denied, InvalidInput, Refused
+from ..._base.errors import Denied, InvalidInput, Refused
 from ..._kube.client import ApiError, Json, segment
 from ..._model.machine import CLUSTER_LABEL, Drift, Machine, Marks, Power, State
 from ..._model.route import SshRoute

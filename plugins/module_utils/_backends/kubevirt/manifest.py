@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..._kube.client import Json
 from ..._model.digest import digest
 from ..._model.machine import CLUSTER_LABEL, POOL_LABEL, ROLE_LABEL, Marks

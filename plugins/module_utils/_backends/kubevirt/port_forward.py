@@ -11,7 +11,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from ..._errors import Denied, MachinistError, Unreachable, require_library
+from ..._base.errors import Denied, MachinistError, Unreachable, require_library
 from ..._kube.client import segment
 from .api import Namespace
 

@@ -10,7 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
-from ..._errors import MachinistError
+from ..._base.errors import MachinistError
 from ..._kube.kubeconfig import is_content
 from .api import Namespace
 from .port_forward import CHUNK, open_socket

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..._kube.client import Json
 from ..._model.machine import PREFIX, Marks
 from ..._model.rules import refuse_fields

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ipaddress
 
-from ..._errors import InvalidInput, Refused
+from ..._base.errors import InvalidInput, Refused
+from ..._base.progress import Progress
+from ..._base.waiting import NotYet, wait_for
 from ..._kube.client import Json
 from ..._model.machine import CLUSTER_LABEL, MARKS_FORMAT, PREFIX
 from ..._model.spec import ClusterSpec
-from ..._progress import Progress
-from ..._waiting import NotYet, wait_for
 from .api import SERVICES, Namespace
 from .layout import API_PORT, dig
 from .manifest import control_plane_labels

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from ..._errors import MachinistError
+from ..._base.errors import MachinistError
 from ..._kube.client import Json
 from ..._model.machine import CLUSTER_LABEL, Machine, State
 from ..._model.spec import ClusterSpec

@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..._errors import InvalidInput, MachinistError, Refused, TimedOut, Unreachable
+from ..._base.errors import InvalidInput, MachinistError, Refused, TimedOut, Unreachable
+from ..._base.waiting import NotYet, wait_for
 from ..._model.machine import Machine, Power, State
 from ..._model.provider_id import parse_provider_id
 from ..._model.route import SshRoute
 from ..._model.spec import ClusterSpec, MachineSpec, PoolSpec
-from ..._waiting import NotYet, wait_for
 from ..base import Backend, Context, NewMachine
 from .allocation import Allocation
 from .client import MetalClient, Rejected, ReplyLost

@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from ..._errors import Denied, InvalidInput, MachinistError, Unreachable, require_library
+from ..._base.errors import Denied, InvalidInput, MachinistError, Unreachable, require_library
+from ..._base.waiting import LOAD_SHEDDING_SECONDS, backing_off
 from ..._model.credentials import Credentials
-from ..._waiting import LOAD_SHEDDING_SECONDS, backing_off
 from .settings import MetalSettings
 
 CONNECT_SECONDS = 10

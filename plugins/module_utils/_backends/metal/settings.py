@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..._model.fields import Choice, ListOf, MapOf, Text, setting
 from ..._model.machine import PREFIX
 from ..._model.rules import refuse_fields

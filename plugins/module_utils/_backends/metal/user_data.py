@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..._host.cloud_init import RUNCMD_UNIT
 from ..._model.fields import Boolean, nearest
 from ..._model.spec import PoolSpec

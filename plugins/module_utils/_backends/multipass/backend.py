@@ -8,12 +8,12 @@ from dataclasses import replace
 from ipaddress import IPv4Network
 from typing import Any
 
-from ..._errors import MachinistError, Refused
+from ..._base.errors import MachinistError, Refused
+from ..._base.waiting import NotYet, side_by_side, wait_for
 from ..._model.machine import Drift, Machine, Power
 from ..._model.route import SshRoute
 from ..._model.spec import ClusterSpec, MachineSpec, PoolSpec
 from ..._model.values import Version
-from ..._waiting import NotYet, side_by_side, wait_for
 from ..base import Backend, Context, NewMachine
 from . import sizes
 from .client import Client, Failed, Missing, Overdue

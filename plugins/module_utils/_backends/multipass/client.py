@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._errors import Denied, MachinistError, Unreachable
+from ..._base.errors import Denied, MachinistError, Unreachable
 from .record import GUEST_FILE
 from .sizes import Sizes
 

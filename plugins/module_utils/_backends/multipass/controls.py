@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..._errors import MachinistError
+from ..._base.errors import MachinistError
 from ..base import Context
 from .client import Client, Failed, Overdue
 from .survey import Vm

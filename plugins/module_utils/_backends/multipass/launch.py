@@ -7,11 +7,11 @@ import contextlib
 import time
 from dataclasses import dataclass, replace
 
-from ..._errors import InvalidInput, MachinistError, Refused, Unreachable
-from ..._folders import locked
+from ..._base.errors import InvalidInput, MachinistError, Refused, Unreachable
+from ..._base.folders import locked
+from ..._base.progress import Progress
+from ..._base.waiting import NotYet, wait_for
 from ..._model.spec import MachineSpec
-from ..._progress import Progress
-from ..._waiting import NotYet, wait_for
 from ..base import NewMachine
 from . import sizes
 from .client import Client, Failed, NameTaken

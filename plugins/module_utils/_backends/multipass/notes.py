@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from ..._folders import data_folder, write_private
+from ..._base.folders import data_folder, write_private
 from ..._model.stored import require_known_format
 from .record import Record
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..._model.fields import Boolean, ListOf, Section, Text, setting
 from ..._model.rules import refuse_fields
 from ..._model.spec import ClusterSpec, PoolSpec

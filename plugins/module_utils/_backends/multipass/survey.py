@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..._errors import Unreachable
+from ..._base.errors import Unreachable
+from ..._base.waiting import side_by_side
 from ..._model.machine import Address, Machine, Marks, State
 from ..._model.spec import ClusterSpec
-from ..._waiting import side_by_side
 from .client import Client, Failed, Guest, Instance, Missing, Overdue
 from .notes import Note, Notes, Stage
 from .record import Record, is_mark

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..._model.yaml_text import Plain, read_document
 from .record import GUEST_FILE, Record
 

@@ -12,8 +12,8 @@ from ipaddress import IPv4Interface, IPv4Network
 from pathlib import Path
 from typing import Any
 
-from ..._errors import InvalidInput, MachinistError, Refused
-from ..._folders import locked
+from ..._base.errors import InvalidInput, MachinistError, Refused
+from ..._base.folders import locked
 from ..._image.hypervisor import ACCELERATORS, accelerator, host_architecture, machine_arguments
 from ..._image.node_image import checked_version, ensure_bundle
 from ..._image.programs import run_program

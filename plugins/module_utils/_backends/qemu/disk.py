@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from ipaddress import IPv4Interface
 from pathlib import Path
 
-from ..._errors import InvalidInput, MachinistError
-from ..._folders import cache_folder
+from ..._base.errors import InvalidInput, MachinistError
+from ..._base.folders import cache_folder
+from ..._base.progress import Progress
 from ..._image.download import fetch
 from ..._image.hypervisor import write_seed
 from ..._image.node_image import ensure_node_image
@@ -21,7 +22,6 @@ from ..._model.digest import digest
 from ..._model.sections import Disk
 from ..._model.spec import PoolSpec
 from ..._model.values import format_size, is_url
-from ..._progress import Progress
 from .process import mac_addresses
 from .store import Record
 

@@ -9,9 +9,9 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..._errors import MachinistError
+from ..._base.errors import MachinistError
+from ..._base.progress import Progress
 from ..._image.programs import find_program, run_program
-from ..._progress import Progress
 from .process import FORWARD_ADDRESS, forwarded_ports
 from .store import Record
 

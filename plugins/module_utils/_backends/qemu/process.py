@@ -11,11 +11,11 @@ from collections.abc import Collection
 from ipaddress import IPv4Interface
 from pathlib import Path
 
-from ..._errors import MachinistError, TimedOut
+from ..._base.errors import MachinistError, TimedOut
+from ..._base.progress import Progress
+from ..._base.waiting import NotYet, wait_for
 from ..._image.hypervisor import firmware_arguments, in_option, kernel_tuning, machine_arguments
 from ..._model.values import MIB
-from ..._progress import Progress
-from ..._waiting import NotYet, wait_for
 from .store import Record
 
 FORWARD_ADDRESS = "10.0.2.15"

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._errors import MachinistError, Refused
-from ..._folders import cluster_folder, write_private
+from ..._base.errors import MachinistError, Refused
+from ..._base.folders import cluster_folder, write_private
 from ..._model.digest import digest
 from ..._model.stored import Damaged, fields_of, load_json, read_fields, require_known_format
 

@@ -6,9 +6,9 @@ import shutil
 import socket
 from pathlib import Path
 
+from ..._base.progress import Progress
+from ..._base.waiting import NotYet, wait_for
 from ..._image.programs import require_program, run_program
-from ..._progress import Progress
-from ..._waiting import NotYet, wait_for
 
 PORTS = 256
 

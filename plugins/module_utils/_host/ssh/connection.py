@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import paramiko
 from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED, cMSG_CHANNEL_REQUEST, cMSG_GLOBAL_REQUEST
 
-from ..._errors import Denied, MachinistError, Unreachable
+from ..._base.errors import Denied, MachinistError, Unreachable
 from .host_keys import KnownHosts, Pinned
 from .keys import line_of
 from .wire import DEAD_SECONDS, Wire

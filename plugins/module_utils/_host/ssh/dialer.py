@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
-from ..._errors import require_library
+from ..._base.errors import require_library
 from ..shell import Login, Shell
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from paramiko import Channel
 
-from ..._errors import MachinistError
+from ..._base.errors import MachinistError
 from .connection import LOST
 from .session import PACKET_BYTES
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from ..._errors import InvalidInput, Refused
+from ..._base.errors import InvalidInput, Refused
 from ..shell import Login
 from .host_certificates import flaw_of
 from .target import CONFIG_SECONDS, SshTarget

@@ -14,7 +14,7 @@ from typing import Any
 import paramiko
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..shell import Login
 from . import keys
 from .target import SshTarget

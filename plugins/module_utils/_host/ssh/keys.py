@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..._errors import InvalidInput, require_library
+from ..._base.errors import InvalidInput, require_library
 from ..._model.credentials import Credentials
 from ..._model.sections import Ssh
 

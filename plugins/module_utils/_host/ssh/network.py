@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 
-from ..._errors import MachinistError, Unreachable
+from ..._base.errors import MachinistError, Unreachable
 from ..shell import Login
 from .connection import Connection, log_in
 from .host_keys import KnownHosts, Pinned, rule_for

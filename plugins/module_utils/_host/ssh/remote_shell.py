@@ -10,7 +10,7 @@ from pathlib import Path
 
 from paramiko import Channel
 
-from ..._errors import Denied, MachinistError, TimedOut, Unreachable
+from ..._base.errors import Denied, MachinistError, TimedOut, Unreachable
 from .. import jobs
 from ..script import Script
 from ..shell import Login, Result, ScriptFailed

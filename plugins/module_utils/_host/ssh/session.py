@@ -12,7 +12,7 @@ from itertools import chain
 
 from paramiko import Channel
 
-from ..._errors import Denied, MachinistError, TimedOut, Unreachable
+from ..._base.errors import Denied, MachinistError, TimedOut, Unreachable
 from ..shell import Result
 from .connection import LOST, Connection
 

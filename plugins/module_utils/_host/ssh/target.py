@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..._model.sections import Ssh
 from ..shell import Login
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..._errors import MachinistError
+from ..._base.errors import MachinistError
 from ..script import Script
 from .session import PACKET_BYTES
 

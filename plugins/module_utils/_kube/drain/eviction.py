@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from ..._errors import Unreachable
+from ..._base.errors import Unreachable
 from ..client import ApiError, Json, KubeClient
 from .model import Blocker, Pod
 from .selector import selector_from_object

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from ..._errors import MachinistError, Unreachable
-from ..._progress import REMINDER_SECONDS, Progress
+from ..._base.errors import MachinistError, Unreachable
+from ..._base.progress import REMINDER_SECONDS, Progress
 from ..client import ApiError, Json, KubeClient
 from ..cordon import node_path
 from .eviction import PARALLEL_EVICTIONS, Answer, Budgets, Verdict, evict

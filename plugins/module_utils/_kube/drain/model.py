@@ -8,7 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from .selector import Selector, parse_selector
 
 MAX_SECONDS = 7 * 24 * 3600

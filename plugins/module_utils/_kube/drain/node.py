@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..._errors import MachinistError, Refused, TimedOut
-from ..._progress import Progress
-from ..._waiting import side_by_side
+from ..._base.errors import MachinistError, Refused, TimedOut
+from ..._base.progress import Progress
+from ..._base.waiting import side_by_side
 from ..client import Json, KubeClient
 from ..cordon import cordon, is_cordoned, read_node, uncordon
 from .eviction import PARALLEL_EVICTIONS, Budgets, Verdict, evict

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..._errors import InvalidInput
+from ..._base.errors import InvalidInput
 from ..selectors import LABEL_KEY, LABEL_VALUE
 
 MAX_SELECTOR_LENGTH = 8192

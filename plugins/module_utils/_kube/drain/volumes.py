@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..._progress import Progress
-from ..._waiting import NotYet, wait_for
+from ..._base.progress import Progress
+from ..._base.waiting import NotYet, wait_for
 from ..client import Json, KubeClient, segment
 from ..cordon import node_path
 from .model import Pod, is_dead

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._errors import Refused
+from ..._base.errors import Refused
 from ..._host.kubeadm import unattended_join_script
 from ..._host.kubeadm_config import NodeInputs
 from ..._host.packages import packages_script

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._plan.operation import Pause
+from .._plan.operation import Pause
 
 Options = dict[str, dict[str, Any]]
 

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ._errors import TimedOut, Unanswered, Unreachable
-from ._progress import REMINDER_SECONDS, Progress
+from .errors import TimedOut, Unanswered, Unreachable
+from .progress import REMINDER_SECONDS, Progress
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -8,10 +8,10 @@ from typing import Any
 
 from ansible.module_utils.common.parameters import env_fallback
 
-from ._errors import InvalidInput
-from ._kube.client import KubeClient
-from ._kube.credentials import client_for, find_context
-from ._kube.kubeconfig import KubeContext, default_paths, is_content
+from .._base.errors import InvalidInput
+from .._kube.client import KubeClient
+from .._kube.credentials import client_for, find_context
+from .._kube.kubeconfig import KubeContext, default_paths, is_content
 
 _concealed: dict[str, Any] = {}
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ._call import ModuleCall, ModuleResult
-from ._errors import InvalidInput, MachinistError
-from ._folders import WORKING_FOLDER_VARIABLE
-from ._progress import Progress
+from .._base.call import ModuleCall, ModuleResult
+from .._base.errors import InvalidInput, MachinistError
+from .._base.folders import WORKING_FOLDER_VARIABLE
+from .._base.progress import Progress
 
 
 class _QuietModule(AnsibleModule):

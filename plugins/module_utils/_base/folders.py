@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ._errors import InvalidInput
-from ._progress import Progress
-from ._waiting import NotYet, wait_for
+from .errors import InvalidInput
+from .progress import Progress
+from .waiting import NotYet, wait_for
 
 # Ansible runs a module in its playbook's folder, which for our playbooks lies inside the collection.
 WORKING_FOLDER_VARIABLE = "MACHINIST_WORKING_FOLDER"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._progress import Progress
+from .progress import Progress
 
 
 @dataclass(frozen=True)
