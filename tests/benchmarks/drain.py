@@ -41,7 +41,7 @@ class Race:
             return [pod["status"]["phase"] for pod in client.list(PODS, fields={"spec.nodeName": node})]
 
         with Kubelet(self._server, node, stop_seconds=1):
-            side_by_side(lambda number: client.create(PODS, _pod(node, number)), range(pods), limit=8)
+            side_by_side(lambda number: client.create(PODS, pod_on(node, number)), range(pods), limit=8)
             eventually(lambda: phases() == ["Running"] * pods, "the pods to run")
             seconds = tool(node, self._server.kubeconfig_for(node))
             if phases():
@@ -68,7 +68,7 @@ class Race:
         return self._player.seconds(self._player.tasks({module: options}))
 
 
-def _pod(node, number):
+def pod_on(node, number):
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
     return {
         "metadata": {"name": f"{node}-{number}", "ownerReferences": [owner]},
