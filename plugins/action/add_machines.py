@@ -9,7 +9,7 @@ from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._base.errors import MachinistError
-from ..module_utils._task.options import Options
+from ..module_utils._commands.options import Options
 from ..plugin_utils._hosts_from import Inventory
 from ..plugin_utils._placing import by_inventory_name
 

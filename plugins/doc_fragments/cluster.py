@@ -1,4 +1,4 @@
-"""Documents the options in module_utils/_task/options.py."""
+"""Documents the options in module_utils/_commands/options.py."""
 
 
 class ModuleDocFragment:

@@ -1,4 +1,4 @@
-"""Documents ONE_MACHINE and BUILD of module_utils/_task/options.py. List it before the fragment cluster."""
+"""Documents ONE_MACHINE and BUILD of module_utils/_commands/options.py. List it before the fragment cluster."""
 
 
 class ModuleDocFragment:

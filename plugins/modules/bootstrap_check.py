@@ -55,8 +55,8 @@ table:
 """
 
 from ..module_utils._commands.bootstrap_check import bootstrap_check
+from ..module_utils._commands.options import CLUSTER, DEEP, NAMES, POOLS, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, DEEP, NAMES, POOLS, Options
 
 OPTIONS: Options = {
     **CLUSTER,

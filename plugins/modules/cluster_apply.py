@@ -147,8 +147,8 @@ failures:
 """
 
 from ..module_utils._commands.cluster_apply import cluster_apply
+from ..module_utils._commands.options import CLUSTER, CONFIRM, DEEP, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, DEEP, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -70,8 +70,8 @@ failures:
 """
 
 from ..module_utils._commands.cluster_backup import cluster_backup
+from ..module_utils._commands.options import CLUSTER, CONFIRM, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -50,8 +50,8 @@ table:
 """
 
 from ..module_utils._commands.cluster_backup import cluster_backup_info
+from ..module_utils._commands.options import CLUSTER, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, Options
 
 OPTIONS: Options = {
     **CLUSTER,

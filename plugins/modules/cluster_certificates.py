@@ -66,8 +66,8 @@ failures:
 """
 
 from ..module_utils._commands.cluster_certificates import cluster_certificates
+from ..module_utils._commands.options import CLUSTER, CONFIRM, NAMES, POOLS, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, NAMES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -92,8 +92,8 @@ notes:
 """
 
 from ..module_utils._commands.cluster_discover import cluster_discover
+from ..module_utils._commands.options import CLUSTER, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, Options
 
 OPTIONS: Options = {
     "name": {"type": "str", "required": True},

@@ -60,8 +60,8 @@ failures:
 """
 
 from ..module_utils._commands.cluster_encryption_key import cluster_encryption_key
+from ..module_utils._commands.options import CLUSTER, CONFIRM, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -72,8 +72,8 @@ table:
 """
 
 from ..module_utils._commands.cluster_info import cluster_info
+from ..module_utils._commands.options import CLUSTER, NAMES, POOLS, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, NAMES, POOLS, Options
 
 OPTIONS: Options = {**CLUSTER, **NAMES, **POOLS}
 

@@ -74,8 +74,8 @@ secret:
 """
 
 from ..module_utils._commands.cluster_kubeconfig import cluster_kubeconfig
+from ..module_utils._commands.options import CLUSTER, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, Options
 
 OPTIONS: Options = {
     **CLUSTER,

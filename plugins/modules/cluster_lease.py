@@ -42,8 +42,8 @@ run_id:
 """
 
 from ..module_utils._commands.cluster_lease import cluster_lease
+from ..module_utils._commands.options import CLUSTER, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

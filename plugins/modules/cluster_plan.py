@@ -125,8 +125,8 @@ tasks:
 """
 
 from ..module_utils._commands.cluster_plan import cluster_plan
+from ..module_utils._commands.options import CLUSTER, CONFIRM, DEEP, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, DEEP, FORGET, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

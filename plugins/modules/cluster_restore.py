@@ -88,8 +88,8 @@ timings:
 """
 
 from ..module_utils._commands.cluster_restore import cluster_restore
+from ..module_utils._commands.options import CLUSTER, CONFIRM, FORGET, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, FORGET, Options
 
 OPTIONS: Options = {
     **CLUSTER,

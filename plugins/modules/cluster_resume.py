@@ -65,8 +65,8 @@ resume:
 """
 
 from ..module_utils._commands.cluster_resume import cluster_resume
+from ..module_utils._commands.options import CLUSTER, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, Options
 
 OPTIONS: Options = {
     **CLUSTER,

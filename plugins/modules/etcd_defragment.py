@@ -58,8 +58,8 @@ failures:
 """
 
 from ..module_utils._commands.etcd_defragment import etcd_defragment
+from ..module_utils._commands.options import CLUSTER, CONFIRM, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -58,8 +58,8 @@ path:
 """
 
 from ..module_utils._commands.join_token import join_token
+from ..module_utils._commands.options import CLUSTER, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

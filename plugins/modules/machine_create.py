@@ -83,8 +83,8 @@ failures:
 """
 
 from ..module_utils._commands.machine_create import machine_create
+from ..module_utils._commands.options import BUILD, NAMES, ONE_MACHINE, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import BUILD, NAMES, ONE_MACHINE, RUN_ID, Options
 
 OPTIONS: Options = {
     **ONE_MACHINE,

@@ -106,8 +106,8 @@ failures:
 """
 
 from ..module_utils._commands.machine_delete import machine_delete
+from ..module_utils._commands.options import CONFIRM, FORGET, NAMES, ONE_MACHINE, PAUSES, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CONFIRM, FORGET, NAMES, ONE_MACHINE, PAUSES, RUN_ID, Options
 
 OPTIONS: Options = {
     **ONE_MACHINE,

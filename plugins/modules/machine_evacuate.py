@@ -66,8 +66,8 @@ failures:
 """
 
 from ..module_utils._commands.machine_evacuate import machine_evacuate
+from ..module_utils._commands.options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -133,8 +133,8 @@ machines:
 """
 
 from ..module_utils._commands.machine_info import machine_info
+from ..module_utils._commands.options import NAMES, ONE_MACHINE, POOLS, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import NAMES, ONE_MACHINE, POOLS, Options
 
 OPTIONS: Options = {
     **ONE_MACHINE,

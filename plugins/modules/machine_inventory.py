@@ -35,8 +35,8 @@ left_out:
 """
 
 from ..module_utils._commands.machine_inventory import machine_inventory
+from ..module_utils._commands.options import CLUSTER, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, Options
 
 OPTIONS: Options = {**CLUSTER}
 

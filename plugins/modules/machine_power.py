@@ -90,8 +90,8 @@ failures:
 """
 
 from ..module_utils._commands.machine_power import machine_power
+from ..module_utils._commands.options import CONFIRM, NAMES, ONE_MACHINE, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CONFIRM, NAMES, ONE_MACHINE, RUN_ID, Options
 
 OPTIONS: Options = {
     **ONE_MACHINE,

@@ -51,8 +51,8 @@ failures:
 """
 
 from ..module_utils._commands.machine_ssh_keys import machine_ssh_keys
+from ..module_utils._commands.options import CLUSTER, NAMES, POOLS, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, NAMES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -74,8 +74,8 @@ failures:
 """
 
 from ..module_utils._commands.node_bootstrap import node_bootstrap
+from ..module_utils._commands.options import CLUSTER, NAMES, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, NAMES, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

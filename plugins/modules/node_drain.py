@@ -184,9 +184,9 @@ node_dead:
 
 from ..module_utils._base.call import ModuleCall, ModuleResult
 from ..module_utils._commands.node_drain import node_drain
+from ..module_utils._commands.options import NAMES, OPTIONAL_CLUSTER
 from ..module_utils._task.kube_auth import KUBE_AUTH_OPTIONS, connect_with_options, refuse_beside_declaration
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import NAMES, OPTIONAL_CLUSTER
 
 OPTIONS = {
     **KUBE_AUTH_OPTIONS,

@@ -89,8 +89,8 @@ failures:
 """
 
 from ..module_utils._commands.node_remediate import node_remediate
+from ..module_utils._commands.options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

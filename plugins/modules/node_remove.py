@@ -92,8 +92,8 @@ failures:
 """
 
 from ..module_utils._commands.node_remove import node_remove
+from ..module_utils._commands.options import CLUSTER, CONFIRM, FORGET, NAMES, PAUSES, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, FORGET, NAMES, PAUSES, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

@@ -99,8 +99,8 @@ failures:
 """
 
 from ..module_utils._commands.node_upgrade import node_upgrade
+from ..module_utils._commands.options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import CLUSTER, CONFIRM, NAMES, PAUSES, POOLS, RUN_ID, Options
 
 OPTIONS: Options = {
     **CLUSTER,

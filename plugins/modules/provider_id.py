@@ -67,11 +67,11 @@ server:
 """
 
 from ..module_utils._base.call import ModuleCall, ModuleResult
+from ..module_utils._commands.options import NAMES, ONE_MACHINE, RUN_ID, Options
 from ..module_utils._commands.provider_id import of_declaration, of_one_node
 from ..module_utils._observe.session import REAL_CLIENTS, Clients
 from ..module_utils._task.kube_auth import KUBE_AUTH_OPTIONS, connect_with_options, refuse_beside_declaration
 from ..module_utils._task.module import Module
-from ..module_utils._task.options import NAMES, ONE_MACHINE, RUN_ID, Options
 
 OPTIONS: Options = {
     **ONE_MACHINE,

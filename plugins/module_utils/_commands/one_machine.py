@@ -15,7 +15,7 @@ from .._model.fields import Section
 from .._model.parser import FOREIGN_BACKEND
 from .._model.spec import Host
 from .._observe.session import REAL_CLIENTS, Clients
-from .._task.options import BUILD, PLACE
+from .options import BUILD, PLACE
 
 Command = Callable[[ModuleCall, Clients], ModuleResult]
 

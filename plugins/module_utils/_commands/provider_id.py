@@ -16,10 +16,10 @@ from .._model.spec import MachineSpec
 from .._model.world import ApiState
 from .._observe.session import REAL_CLIENTS, Clients, ClusterSession
 from .._observe.world import check_names, observe
-from .._task.options import PLACE
 from .any_cluster import Connect, api_of
 from .flow import open_run
 from .one_machine import declaration_of, in_own_words, refuse_beside_cluster
+from .options import PLACE
 
 _ID = Text(r"[!-~]{1,1000}", "a provider ID, such as kubevirt://NAME")
 
