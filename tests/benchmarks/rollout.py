@@ -18,7 +18,7 @@ from pathlib import Path
 from tests.benchmarks.playing import Player
 from tests.benchmarks.timing import print_table, take_turns
 from tests.lab.apiserver import ApiServer
-from tests.lab.joinable import VERSION, Joinable
+from tests.lab.joinable import SYSTEM, VERSION, Joinable
 from tests.lab.sshd import FAKES
 
 MAX_UNAVAILABLE = 10
@@ -89,6 +89,7 @@ def setting(server, player, arguments):
             raise RuntimeError("Not all hosts have the setting.")
         return result
 
+    server.client.create(f"{SYSTEM}/configmaps", {"metadata": {"name": "kubelet-config"}, "data": {"kubelet": "a: b"}})
     times, memory = {}, {}
     for size in (most // 10, most):  # One after the other, so that neither has the other's Nodes to read.
         with nodes(server, player, [0] * size) as pool:

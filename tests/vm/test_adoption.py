@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -36,14 +37,13 @@ def flags(given):
     return [{"name": name, "value": value} for name, value in given.items()]
 
 
-def kubeadm_script(address, image):
-    """Init on the first address, and a join on any other."""
+def kubeadm_script(address, server, image):
     head = {"apiVersion": "kubeadm.k8s.io/v1beta4"}
     node = {**head, "timeouts": TIMEOUTS, "patches": {"directory": "/etc/kubernetes/patches"}}
     node["nodeRegistration"] = {"kubeletExtraArgs": flags({"node-ip": address, "housekeeping-interval": "1m"})}
-    files, discovery = {}, {"apiServerEndpoint": "192.168.77.10:6443", "token": TOKEN, "unsafeSkipCAVerification": True}
+    files, discovery = {}, {"apiServerEndpoint": f"{server}:6443", "token": TOKEN, "unsafeSkipCAVerification": True}
     documents = [{**node, "kind": "JoinConfiguration", "discovery": {"bootstrapToken": discovery}}]
-    if starts := address.endswith(".10"):
+    if starts := address == server:
         init = {"localAPIEndpoint": {"advertiseAddress": address}, "bootstrapTokens": [{"token": TOKEN}]}
         shared = {**image, "kubernetesVersion": f"v{OLD}", "networking": {"podSubnet": "10.244.0.0/16"}}
         shared |= {"encryptionAlgorithm": "ECDSA-P256", "scheduler": {"extraArgs": flags(ELECTION)}}
@@ -81,6 +81,13 @@ def all_serve(api, pods):
     return [is_serving(pod) for pod in api.list("/api/v1/pods")] == [True] * pods
 
 
+def is_at_rest(cluster):
+    """The other components may restart some time after the API server has."""
+    before = cluster.ssh(SERVER, STATE)
+    time.sleep(45)
+    return cluster.ssh(SERVER, STATE) == before
+
+
 @pytest.fixture(scope="module")
 def theirs(cluster):
     """Gives each guest's entry for a declaration, the login, and a kubeconfig."""
@@ -90,9 +97,8 @@ def theirs(cluster):
     cluster.play("bootstrap_check", "-e", "machinist_check_timeout=900")
     machines = {name: cluster.machine(name) for name in GUESTS}
     addresses = {name: machine["addresses"][0]["address"] for name, machine in machines.items()}
-    assert addresses[SERVER] == "192.168.77.10"
     image = json.loads(cluster.ssh(SERVER, "cat /usr/share/machinist/image.json"))["cluster_configuration"]
-    scripts = {name: kubeadm_script(addresses[name], image) for name in (SERVER, WORKER)}
+    scripts = {name: kubeadm_script(addresses[name], addresses[SERVER], image) for name in (SERVER, WORKER)}
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(cluster.ssh, scripts, scripts.values())) == ["done"] * 2
     hosts = {
@@ -115,7 +121,7 @@ def theirs(cluster):
         api, network = connect(admin), yaml.safe_load(SMALL_NETWORK.read_text())
         patiently(lambda: api.apply("/apis/apps/v1/namespaces/kube-system/daemonsets/small-network", network), "it")
         add_flag_by_hand(cluster, api)
-        patiently(lambda: all_serve(api, 10), "all pods")
+        patiently(lambda: all_serve(api, 10) and is_at_rest(cluster), "all pods")
         yield hosts, login, admin
 
 

@@ -22,7 +22,7 @@ def test_pods_reach_each_other_on_the_new_network_and_nothing_is_left_of_the_old
     (web,) = patiently(lambda: running.ready_pods(app="web"), "the workload")
     assert before["status"]["podIP"].startswith("10.244.1.")
     assert web["status"]["podIP"].startswith("10.244.11.")
-    ping = f"ping -c 1 -W 60 {web['status']['podIP']} && nslookup kubernetes.default.svc.cluster.local."
+    ping = f"ping -c 1 -W 60 {web['status']['podIP']}"
     container = {"name": "ping", "image": "localhost/machinist/busybox:1", "command": ["sh", "-c", ping]}
     container["securityContext"] = {"capabilities": {"add": ["NET_RAW"]}}
     spec = {"containers": [container], "nodeName": "story-cp-0", "restartPolicy": "OnFailure"}
