@@ -12,6 +12,7 @@ from functools import partial
 from typing import IO
 
 from .._base.errors import Refused
+from .._host.etcd import HASH_BYTES
 from .._host.holding import AUTHORITIES
 from .._model.backup import ARCHIVE_FORMAT, Origin
 from .._model.restoration import Contents
@@ -21,7 +22,6 @@ from .._model.values import Version
 MANIFEST, FILES, SNAPSHOT, SUMS = "manifest.json", "files", "snapshot.db", "SHA256SUMS"
 MAX_ENTRIES = 200
 MAX_ENTRY_BYTES = 4 << 20
-_HASH_BYTES = 32  # A snapshot ends with the SHA-256 of the rest.
 _BLOCK_BYTES = 1 << 20
 
 
@@ -87,10 +87,10 @@ def _unpack(tar: tarfile.TarFile, location: str) -> Archive:
 
 def _verified(blocks: Iterable[bytes], size: int, sums: dict[str, str]) -> Iterator[bytes]:
     """Passes the snapshot on, and in the end notes its sum."""
-    hashed, left, ending = hashlib.sha256(), size - _HASH_BYTES, b""
+    hashed, left, ending = hashlib.sha256(), size - HASH_BYTES, b""
     for block in blocks:
         hashed.update(block[:left])
-        ending, left = (ending + block[left:])[: _HASH_BYTES + 1], max(0, left - len(block))
+        ending, left = (ending + block[left:])[: HASH_BYTES + 1], max(0, left - len(block))
         yield block
     if hashed.digest() != ending:
         raise Damaged("etcd's snapshot does not match its own checksum")

@@ -42,7 +42,8 @@ _SNAPSHOT = r"""
 printf '\0\0\0\0\0' | call "$URL/etcdserverpb.Maintenance/Snapshot" '' --fail --http2 --data-binary @- \
   --header 'content-type: application/grpc' --header 'te: trailers'
 """
-_REMAINING, _BLOB, _HASH_BYTES = 2, 3, 32
+_REMAINING, _BLOB = 2, 3
+HASH_BYTES = 32  # A snapshot ends with the SHA-256 of the rest.
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Etcd:
         if not (first := next(messages, {})):
             raise Unreachable("etcd gave no snapshot.")
         blobs = (message.get(_BLOB, b"") for message in itertools.chain([first], messages))
-        return first.get(_REMAINING, 0) + len(first.get(_BLOB, b"")) + _HASH_BYTES, blobs
+        return first.get(_REMAINING, 0) + len(first.get(_BLOB, b"")) + HASH_BYTES, blobs
 
     def beginnings(self, prefix: str) -> Iterator[tuple[str, bytes]]:
         """Each key below `prefix`, which ends in a slash, with the first 72 bytes of its value."""

@@ -20,7 +20,7 @@ from ..._base.errors import MachinistError, Unreachable
 from ..._base.progress import REMINDER_SECONDS, Progress
 from ..client import ApiError, Json, KubeClient
 from ..cordon import node_path
-from .eviction import PARALLEL_EVICTIONS, Answer, Budgets, Verdict, evict
+from .eviction import Answer, Budgets, Verdict, evict
 from .model import Blocker, DrainOptions, Fate, Pod, is_dead, judge, read_pod
 
 PODS = "/api/v1/pods"
@@ -90,10 +90,10 @@ class EvictionLoop:
         self._relist_at = math.inf
         self._poll_node_at = self._listed_at + NODE_POLL_SECONDS
 
-    def run(self, listing: PodListing) -> bool:
+    def run(self, listing: PodListing, evictions_at_once: int) -> bool:
         """Whether the node is empty. If not, time ran out or what is left cannot go."""
         self._absorb(listing)
-        workers = ThreadPoolExecutor(PARALLEL_EVICTIONS)
+        workers = ThreadPoolExecutor(evictions_at_once)
         try:
             while True:
                 out_of_time = time.monotonic() >= self._deadline
@@ -269,6 +269,8 @@ class EvictionLoop:
     def _forget(self, uid: str) -> None:
         if uid in self._present:
             self._gone[uid] = self._present.pop(uid)
+            if self._options.grace_period != 0 and not self.node_dead:  # While pods end, nobody need ask if it lives.
+                self._poll_node_at = time.monotonic() + NODE_POLL_SECONDS
 
     def _watch(self, version: str) -> None:
         """Runs in a thread of its own. However a watch ends, a listing follows, and that starts the next."""

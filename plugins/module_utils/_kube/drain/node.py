@@ -66,6 +66,8 @@ def drain_all(
     names, ours = [node["metadata"]["name"] for node in nodes], set[str]()
     results: dict[str, DrainResult] = {}
     errors: dict[str, MachinistError] = {}
+    # More at once only cost the API server handshakes.
+    share = max(2, PARALLEL_EVICTIONS // max(1, len(nodes)))
 
     def close(node: Json) -> None:
         if cordon(client, node["metadata"]["name"], purpose, node=node):
@@ -76,7 +78,7 @@ def drain_all(
         progress.say(name, "cordoned, draining" if name in ours else "draining")
         blockers: list[Blocker] = []
         try:
-            if not loop.run(listings[index]):
+            if not loop.run(listings[index], share):
                 blockers.extend(loop.blockers())
                 raise _unfinished(name, options, loop, blockers)
             if options.wait_for_volumes and not loop.node_dead:
