@@ -21,7 +21,7 @@ def test_pods_reach_each_other_on_the_new_network_and_nothing_is_left_of_the_old
 
     (web,) = patiently(lambda: running.ready_pods(app="web"), "the workload")
     assert before["status"]["podIP"].startswith("10.244.1.")
-    assert web["status"]["podIP"].startswith("10.244.11.")
+    assert web["status"]["podIP"].startswith(f"10.244.{web['status']['hostIP'].rpartition('.')[2]}.")
     ping = f"ping -c 1 -W 60 {web['status']['podIP']}"
     container = {"name": "ping", "image": "localhost/machinist/busybox:1", "command": ["sh", "-c", ping]}
     container["securityContext"] = {"capabilities": {"add": ["NET_RAW"]}}
