@@ -360,8 +360,9 @@ class MemoryShell(recovery.Recovery, takeover.Takeover):
     def switch_network(self, **_):
         self._require_cordon("changed its network")
         labels = self.world.objects[f"{NODES}/{self.computer.name}"]["metadata"]["labels"]
-        selector = self.world.objects[NEW_NETWORK]["spec"]["template"]["spec"].get("nodeSelector", {})
-        if self.world.new_network_fails or not selector.items() <= labels.items():
+        agents = self.world.objects.get(NEW_NETWORK)
+        selector = agents["spec"]["template"]["spec"].get("nodeSelector", {}) if agents else {}
+        if self.world.new_network_fails or not agents or not selector.items() <= labels.items():
             raise Failure("Waited 300 s for the new network's file.")
         self.disk.other_network = True
 

@@ -42,8 +42,9 @@ def test_it_needs_confirmation_goes_node_by_node_and_has_no_way_back(shop, netwo
             shop.call("node_upgrade")
 
 
-def test_a_network_that_does_not_come_stops_at_one_node_and_can_be_given_up(shop, network):
-    shop.declaration["network"], shop.world.new_network_fails = network, True
+@pytest.mark.parametrize("declared", [None, {"cni": "none"}], ids=["broken", "never installed"])
+def test_a_network_that_does_not_come_stops_at_one_node_and_can_be_given_up(shop, network, declared):
+    shop.declaration["network"], shop.world.new_network_fails = declared or network, not declared
     with pytest.raises(MachinistError, match="new network's file"):
         shop.provision()
     assert sum(line.startswith("switch_network") for line in shop.world.log) == 1

@@ -68,7 +68,6 @@ def test_a_digest_approves_its_own_plan_alone(shop):
     [
         ({"network": {"pod_cidr": "10.200.0.0/16"}}, "network.pod_cidr"),
         ({"network": {"dns_domain": "shop.local"}}, "network.dns_domain"),
-        ({"network": {"cni": "none"}}, "network.cni"),
         ({"api_endpoint": "api.example:443"}, "api_endpoint"),
         ({"kubernetes_version": "1.33.4"}, "kubernetes_version: 1.33.4 skips a minor"),
     ],
