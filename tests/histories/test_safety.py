@@ -1,5 +1,6 @@
 """The safety rules and the plan's promises, one scene each, through the real modules."""
 
+import contextlib
 import copy
 
 import pytest
@@ -152,6 +153,38 @@ def test_a_join_that_keeps_failing_is_given_up(shop, monkeypatch, output, tries)
     with pytest.raises(MachinistError, match="shop-work-5 failed in phase kubeadm"):
         shop.provision()
     assert len(joins) == tries
+
+
+TOO_LATE_FOR_A_CHECK = (
+    '\t[ERROR ControlPlaneNodesReady]: could not list nodes labeled with "node-role.kubernetes.io/control-plane": Get '
+    '"https://192.168.77.11:6443/api/v1/nodes?labelSelector=node-role.kubernetes.io%2Fcontrol-plane%3D": net/http: '
+    "request canceled (Client.Timeout exceeded while awaiting headers)\n"
+    "error: error execution phase preflight: preflight checks failed"
+)
+
+
+@pytest.mark.parametrize(
+    ("output", "failures", "tries"),
+    [
+        (TOO_LATE_FOR_A_CHECK, 2, 3),
+        (TOO_LATE_FOR_A_CHECK, 9, 3),
+        (TOO_LATE_FOR_A_CHECK.replace("[ERROR", "[WARNING"), 9, 1),
+    ],
+)
+def test_an_upgrade_that_a_busy_api_answered_too_late_is_made_again(shop, monkeypatch, output, failures, tries):
+    upgrade, applies = MemoryShell.upgrade, []
+
+    def failing(shell, command, **variables):
+        applies.extend([command] * (command == "apply"))
+        if len(applies) <= failures:
+            raise Failure(output)
+        upgrade(shell, command, **variables)
+
+    monkeypatch.setattr(MemoryShell, "upgrade", failing)
+    shop.declaration["kubernetes_version"] = VERSIONS[1]
+    with pytest.raises(MachinistError, match="phase upgrade") if failures >= tries else contextlib.nullcontext():
+        shop.provision()
+    assert len(applies) == tries
 
 
 def test_bootstrap_in_check_mode_shows_the_creation_and_the_join_that_it_then_makes(shop):

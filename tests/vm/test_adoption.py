@@ -18,7 +18,7 @@ from tests.vm.cluster import NEW, OLD, SMALL_NETWORK, Run, is_serving, patiently
 
 pytestmark = pytest.mark.slow
 
-SERVER, WORKER, SPARE = GUESTS = [f"story-box-{number}" for number in range(3)]
+SERVER, WORKER, SPARE = GUESTS = ["story-big-0", "story-box-0", "story-box-1"]
 TOKEN, FLAG = "abcdef.0123456789abcdef", "--event-ttl=2h0m0s"
 MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.yaml"
 STATE = """
@@ -28,9 +28,10 @@ find /etc/kubernetes -type f -exec md5sum {} + | sort; find /etc/kubernetes -pri
 # What a person gives machines that are this slow.
 WAITS = ("controlPlaneComponentHealthCheck", "kubeletHealthCheck", "etcdAPICall", "tlsBootstrap", "discovery")
 TIMEOUTS = dict.fromkeys((*WAITS, "kubernetesAPICall", "upgradeManifests"), "15m")
-PROBE = {"periodSeconds": 20, "timeoutSeconds": 60, "failureThreshold": 60}
+PROBE = {"periodSeconds": 30, "timeoutSeconds": 60, "failureThreshold": 60}
 SHARES = {"etcd": "250m", "kube-apiserver": "400m", "kube-controller-manager": "75m", "kube-scheduler": "50m"}
 ELECTION = {"leader-elect-lease-duration": "90s", "leader-elect-renew-deadline": "80s"}
+ELECTION["leader-elect-retry-period"] = "10s"
 
 
 def flags(given):
@@ -51,7 +52,7 @@ def kubeadm_script(address, server, image):
         shared["etcd"]["local"]["extraArgs"] = flags({"heartbeat-interval": "1000", "election-timeout": "10000"})
         documents = [{**node, "kind": "InitConfiguration", **init}, {**head, "kind": "ClusterConfiguration", **shared}]
         for name, share in SHARES.items():
-            container = {"name": name, "livenessProbe": PROBE, "startupProbe": PROBE}
+            container = {"name": name, "livenessProbe": PROBE, "startupProbe": {**PROBE, "periodSeconds": 10}}
             container |= {"resources": {"requests": {"cpu": share}}, "env": flags({"GOGC": "300"})}
             container |= (
                 {"readinessProbe": {**PROBE, "periodSeconds": 10}} if name in ("etcd", "kube-apiserver") else {}
@@ -92,7 +93,10 @@ def is_at_rest(cluster):
 def theirs(cluster):
     """Gives each guest's entry for a declaration, the login, and a kubeconfig."""
     cluster.declaration = {"name": "story", "bootstrap": "none", "kubernetes_version": OLD, "backend": "qemu"}
-    cluster.declaration["pools"] = [{"name": "box", "count": 3, "cpus": 2, "memory": "2560MiB"}]
+    cluster.declaration["pools"] = [
+        {"name": "big", "cpus": 2, "memory": "2560MiB"},
+        {"name": "box", "count": 2, "cpus": 1, "memory": "1536MiB"},
+    ]
     cluster.play("provision")
     cluster.play("bootstrap_check", "-e", "machinist_check_timeout=900")
     machines = {name: cluster.machine(name) for name in GUESTS}

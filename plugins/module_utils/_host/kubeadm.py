@@ -110,12 +110,15 @@ sed -i 's/ *--pod-infra-container-image=[^ "]*//' /var/lib/kubelet/kubeadm-flags
 systemctl daemon-reload
 systemctl restart kubelet
 """
-_UNANSWERED = re.compile(r"\?timeout=10s.*(Client\.Timeout exceeded|context deadline exceeded)")
+_UNANSWERED = re.compile(
+    r'(error execution phase|\[ERROR ).*"https://[^"/]*/apis?/.*(Client\.Timeout exceeded|context deadline exceeded)'
+)
+BUSY_API_TRIES = 3
 
 
 def met_a_busy_api(output: str) -> bool:
     """Some of kubeadm's requests get 10 s and no second try, whatever its configuration says."""
-    return any("error execution phase" in line and _UNANSWERED.search(line) for line in output.splitlines())
+    return bool(_UNANSWERED.search(output))
 
 
 def init_script(

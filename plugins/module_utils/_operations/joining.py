@@ -8,7 +8,7 @@ from functools import partial
 
 from .._base.errors import MachinistError, Refused, Stale
 from .._base.waiting import NotYet
-from .._host.kubeadm import met_a_busy_api, restart_kubelet_script
+from .._host.kubeadm import BUSY_API_TRIES, met_a_busy_api, restart_kubelet_script
 from .._host.script import Script
 from .._host.shell import output_of
 from .._kube.nodes import check_provider_id, delete_node
@@ -32,8 +32,6 @@ from .etcd import remove_member
 from .records import new_record, note_applied, note_hosts, publish, set_gate, with_conditions, write_record
 from .settings import catch_up, with_hooks
 from .visit import Visit, timed, visit
-
-JOIN_TRIES = 3
 
 
 def prepare(context: RunContext, operation: Operation) -> None:
@@ -109,7 +107,7 @@ def join(context: RunContext, operation: Operation) -> None:
     with visit(context, operation, Reason.FAILED_INIT) as host:
         note_hosts(context, [host.found])
         note_applied(context, host.pool)
-        for tries_left in reversed(range(JOIN_TRIES)):
+        for tries_left in reversed(range(BUSY_API_TRIES)):
             try:
                 _take_up(host) if host.probe.joined else _run_kubeadm(host, operation)
                 break

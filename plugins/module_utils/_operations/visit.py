@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .._base.errors import InvalidInput, MachinistError, Stale
 from .._base.waiting import NotYet, wait_for
+from .._host.kubeadm import BUSY_API_TRIES, met_a_busy_api
 from .._host.kubeadm_config import NodeInputs
 from .._host.packages import packages_script
 from .._host.probe import Probe, log_of, probe
@@ -76,21 +77,29 @@ class Visit:
             return
         with self.phase(script.name):
             self.session.begin(self.name, f"phase {script.name}")
-            news = partial(self._last_line, script.name)
-            with self.session.progress.reminding(self.name, f"phase {script.name} is still running", news):
-                result: Result = wait_for(
-                    lambda: self.shell.run(script, timeout=self._timeout),
-                    subject=self.name,
-                    what=f"phase {script.name}",
-                    timeout=self._timeout,
-                    progress=self.session.progress,
-                )
+            result = self._await(script)
+            # What is left of an init or a join must be looked at before another.
+            for _ in range(0 if script.name == Phase.KUBEADM else BUSY_API_TRIES - 1):
+                if result.status and met_a_busy_api(result.output + result.errors):
+                    self.session.begin(self.name, f"the API answered kubeadm too late; phase {script.name} again")
+                    result = self._await(script)
             if result.status:
                 raise ScriptFailed(script.name, result)
         for line in result.output.splitlines():
             if line.startswith(WARNING):
                 self.context.warn(self.name, line.removeprefix(WARNING))
         self.conditions[script.name] = Condition(digest=script.job.digest if script.job else "")
+
+    def _await(self, script: Script) -> Result:
+        news = partial(self._last_line, script.name)
+        with self.session.progress.reminding(self.name, f"phase {script.name} is still running", news):
+            return wait_for(
+                lambda: self.shell.run(script, timeout=self._timeout),
+                subject=self.name,
+                what=f"phase {script.name}",
+                timeout=self._timeout,
+                progress=self.session.progress,
+            )
 
     def _last_line(self, phase: str) -> str:
         with contextlib.suppress(MachinistError):
