@@ -101,8 +101,13 @@ def main():
         contenders = {name: partial(add_one, player, crowds[name]) for name in (small, large)}
         report("Adding one", take_turns(contenders, arguments.rounds), small)
 
-        contenders = {name: partial(settled, player, crowd, in_own_playbook=True) for name, crowd in crowds.items()}
-        report("Nothing to do, by the role, which adds each machine to the inventory", take_turns(contenders, 3), small)
+        ours = partial(settled, player, crowds[largest])
+        contenders = {"our playbook": ours, "the role": partial(ours, in_own_playbook=True)}
+        report(
+            f"Nothing to do on {largest}; the role adds them to the inventory",
+            take_turns(contenders, 3),
+            "our playbook",
+        )
 
 
 if __name__ == "__main__":

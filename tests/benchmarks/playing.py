@@ -43,8 +43,8 @@ class Player:
         playbook = self.tasks(role) if in_own_playbook else ["machinist.k8s.provision"]
         return [*playbook, "-e", f"@{self._write('cluster.json', {'machinist_cluster': cluster, **variables})}"]
 
-    def seconds(self, arguments):
-        return timed([self._program, *arguments], env=self._variables, cwd=self._folder)
+    def seconds(self, arguments, *, shown=False):
+        return timed([self._program, *arguments], shown=shown, env=self._variables, cwd=self._folder)
 
     def peak(self, arguments, *, every=0.01):
         """Of all its processes together, with shared pages counted once. Sampling slows the run, so it is not timed."""

@@ -3,8 +3,8 @@
     python -m tests.benchmarks.qemu_cluster
 
 The script (bare_cluster.sh) boots the same VMs and gives kubeadm the same configuration. It checks and records
-nothing, and its disks are made before the clock starts. Both end when both Nodes are Ready. It needs root, for a
-network namespace.
+nothing, and its disks are made before the clock starts. It ends when both Nodes and the DNS are Ready. It needs
+root, for a network namespace.
 """
 
 import argparse
@@ -123,7 +123,7 @@ def main():
         player.seconds([*player.provision(CLUSTER), "--check"])
         starting = {"bare script": [bare_script(Path(folder))]}
         try:
-            starting["provision"] = [player.seconds(player.provision(CLUSTER))]
+            starting["provision"] = [player.seconds(player.provision(CLUSTER), shown=True)]
             print("A control plane and a worker")
             print_table(starting, ours="bare script")
             time.sleep(SETTLING_SECONDS)

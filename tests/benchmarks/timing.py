@@ -7,10 +7,11 @@ import subprocess
 import time
 
 
-def timed(command, **options):
+def timed(command, *, shown=False, **options):
     """Seconds that a process takes, its start included. It must succeed."""
     started = time.perf_counter()
-    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False, **options)
+    options |= {"stdin": subprocess.DEVNULL, "capture_output": not shown, "text": True}
+    result = subprocess.run(command, check=False, **options)
     seconds = time.perf_counter() - started
     if result.returncode:
         raise RuntimeError(f"{command[0]} exited with {result.returncode}:\n{result.stdout}\n{result.stderr}")
