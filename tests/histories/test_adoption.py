@@ -114,6 +114,8 @@ def test_it_grows_is_upgraded_and_keeps_what_was_set_by_hand(found):
         {"name": "work", "backend": "memory", "cpus": 2},
     ]
     found.provision()
+    joined = [computer.disk for computer in found.world.computers if computer.disk.control_plane]
+    assert [disk.flags["kube-apiserver"] for disk in joined] == [{"by-hand": "yes"}] * 5
     found.declaration["kubernetes_version"] = NEW
     found.upgrade()
     found.approve("node_reboot", names=["m1", "w2"])
