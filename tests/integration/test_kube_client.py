@@ -277,7 +277,7 @@ def test_now_is_the_servers_time(scripted):
         (kubeconfig({"certificate-authority-data": "AAAA"}), "the certificate authority is not"),
         (kubeconfig({}, {"client-certificate-data": "AAAA", "client-key-data": "AAAA"}), "the client certificate"),
         (kubeconfig({}, {"exec": SECRET}), "the context's cluster or user section is malformed"),
-        ("/absent/kubeconfig", "cannot read the file /absent/kubeconfig"),
+        ("/absent/kubeconfig", "/absent/kubeconfig cannot be read: No such file"),
         ([SECRET], "must be a path"),
     ],
 )

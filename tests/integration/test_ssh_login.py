@@ -126,6 +126,16 @@ def test_agent_stands_in_for_a_locked_key_file(host, home, agent):
     assert who(host.login(ssh={"private_key_file": str(key)})) == "root@target"
 
 
+@pytest.mark.parametrize("named", ["key", "key.pub"])
+def test_key_file_as_a_windows_editor_saves_it(host, home, agent, named):
+    key, file = new_key(home / "key"), home / named
+    authorize(host, key)
+    if named == "key.pub":
+        agent(key)
+    file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert who(host.login(ssh={"private_key_file": str(file)})) == "root@target"
+
+
 def test_user_certificate(folder, home):
     authority, key = new_key(home / "authority"), new_key(home / "key")
     subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "test", "-n", "root", f"{key}.pub"], check=True)

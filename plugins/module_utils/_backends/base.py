@@ -16,7 +16,7 @@ from .._model.credentials import Credentials
 from .._model.machine import Drift, Machine, Marks, Power, State
 from .._model.route import SshRoute
 from .._model.spec import ClusterSpec, MachineSpec, PoolSpec
-from .._model.values import Version
+from .._model.values import Version, with_api_port
 
 S = TypeVar("S")
 
@@ -155,7 +155,7 @@ class Backend(ABC, Generic[S]):
 
     def api_addresses(self, machine: Machine) -> Sequence[str]:
         """Each host:port at which the controller may reach port 6443 of this control plane without SSH."""
-        return [f"{machine.internal_ip}:6443"] if machine.internal_ip else []
+        return [with_api_port(machine.internal_ip)] if machine.internal_ip else []
 
     def node_subnet(self, spec: MachineSpec) -> str:
         """The range that holds a machine's node address, where its default route would mislead it."""

@@ -21,6 +21,7 @@ from .._model.route import SshRoute
 from .._model.rules import refuse_fields
 from .._model.spec import Bootstrap, ClusterSpec, MachineSpec, PoolSpec
 from .._model.stored import Damaged, load_json, read_fields, require_known_format
+from .._model.values import with_api_port
 from .base import Backend, NewMachine
 
 RECORD_FORMAT = 1
@@ -47,7 +48,7 @@ sync "$RECORD.$$"
 ln "$RECORD.$$" "$RECORD" 2>/dev/null || true
 rm -f "$RECORD.$$"
 """
-_POWER = """setsid -f bash -c 'sleep 2; systemctl "$1"' - "$ACTION" </dev/null >/dev/null 2>&1"""
+_REBOOT = """setsid -f bash -c 'sleep 2; systemctl reboot' </dev/null >/dev/null 2>&1"""
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class SshBackend(Backend[SshSettings]):
             raise Refused(f"SSH could never switch {spec.name} on again, so it only restarts it.", hint=hint)
         with self._shell(spec, machine) as shell:
             before = self._read(spec, shell)
-            output_of(shell, Script("power", _POWER, {"ACTION": "reboot"}))
+            output_of(shell, Script("power", _REBOOT))
 
         def restarted() -> bool | NotYet:
             try:
@@ -147,7 +148,9 @@ class SshBackend(Backend[SshSettings]):
     def api_addresses(self, machine: Machine) -> Sequence[str]:
         hosts = (pool.hosts_by_name.get(machine.name) for pool in self.context.cluster.pools)
         return [
-            f"{host.address}:6443" for host in hosts if host and not host.ssh.proxy_jump and ":" not in host.address
+            with_api_port(host.address)
+            for host in hosts
+            if host and not host.ssh.proxy_jump and ":" not in host.address
         ]
 
     @contextlib.contextmanager

@@ -38,8 +38,9 @@ def read_file(path: str | Path, field: str, limit: int) -> bytes:
     try:
         with Path(path).open("rb") as file:
             return file.read(limit + 1)
-    except OSError as error:
-        raise InvalidInput(field, f"{path} cannot be read: {error.strerror}.") from error
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or "not a path"
+        raise InvalidInput(field, f"{path} cannot be read: {cause}.") from None
 
 
 def write_private(path: Path, content: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -72,3 +72,7 @@ def side_by_side(work: Callable[[T], R], items: Iterable[T], *, limit: int) -> l
     with ThreadPoolExecutor(max_workers=min(limit, len(items))) as pool:
         futures = [pool.submit(work, item) for item in items]
     return [future.result() for future in futures]
+
+
+def answers_by_name(ask: Callable[[str], R], names: Collection[str], *, limit: int) -> dict[str, R]:
+    return dict(zip(names, side_by_side(ask, names, limit=limit), strict=True))

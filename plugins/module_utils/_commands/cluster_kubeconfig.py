@@ -13,11 +13,11 @@ import yaml
 
 from .._base.call import ModuleCall, ModuleResult
 from .._base.errors import InvalidInput, MachinistError, Refused
-from .._host.api_servers import API_PORT
 from .._host.ssh.openssh import tunnel_credential, tunnel_user
 from .._kube.client import KubeClient, segment
 from .._kube.kubeconfig_file import Access, Entries, Kubeconfig, credential_file, write_ours
 from .._model.machine import CLUSTER_LABEL
+from .._model.values import API_PORT, with_api_port
 from .._model.world import STABLE_NAME_SUFFIX, ApiState, World
 from .._observe import fresh
 from .._observe.api import ControlPlane
@@ -123,7 +123,9 @@ def _reachable(session: ClusterSession, beside: Path) -> tuple[Access, str]:
     """With what the file `beside` must hold, if it needs a tunnel."""
     control_plane, cluster = session.api.control_plane, session.cluster
     found = control_plane.found
-    shared = list(filter(None, (cluster.api_endpoint, f"{cluster.kube_vip.address}:6443" if cluster.kube_vip else "")))
+    shared = list(
+        filter(None, (cluster.api_endpoint, with_api_port(cluster.kube_vip.address) if cluster.kube_vip else ""))
+    )
     own = list(session.fleet.backend(found.spec.pool).api_addresses(found.machine))
     # Local machines have a network of their own, which the controller is not on.
     for address in [*own, *shared] if own and own[0].startswith("127.") else [*shared, *own]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from .._model.values import API_PORT
 from .script import Script
 from .shell import Shell, output_of
-
-API_PORT = 6443
 
 # Everybody who can log in may read /readyz, and anonymous requests may be turned off.
 _READY = r"""

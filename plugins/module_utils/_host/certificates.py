@@ -9,7 +9,7 @@ from collections.abc import Collection
 import yaml
 
 from .._model.certificates import CertificateEnds
-from .api_servers import API_PORT
+from .._model.values import API_PORT
 from .components import CONTAINERS
 from .kubeadm_config import NodeInputs, init_documents, render
 from .preparation import BASICS, VERSIONS

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .api_servers import API_PORT
+from .._model.values import API_PORT
 
 CONTAINERS = r"""
 K=/etc/kubernetes KUBELET_PEM=/var/lib/kubelet/pki/kubelet-client-current.pem

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .api_servers import API_PORT
+from .._model.values import API_PORT
 from .script import STATE, Script
 
 # Go programs try each address of a name in turn, so several lines give failover. The file is written in place, as

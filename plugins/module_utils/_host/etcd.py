@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from .._base.errors import Unreachable
 from .._model.quorum import NO_SPACE, Member, MemberStatus
+from .._model.stored import json_object
 from .script import Script
 from .shell import Shell
 
@@ -175,8 +176,4 @@ def _number(data: bytes, position: int) -> tuple[int, int]:
 
 
 def _object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        return {}
-    return value if isinstance(value, dict) else {}
+    return json_object(text) or {}

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from .._base.errors import InvalidInput
+from .._base.folders import read_file
 from .._image.guest_files import KUBELET_DROP_IN, KUBELET_UNIT
 from .._model.sections import Packages
 from .._model.values import Version, is_url
@@ -264,12 +263,9 @@ def read_key(packages: Packages) -> str:
     """Empty unless `packages.key` is a file."""
     if not packages.key or is_url(packages.key):
         return ""
-    try:
-        with Path(packages.key).open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_KEY_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput("packages.key", f"{packages.key} cannot be read: {error.strerror}.") from error
-    if len(text) > MAX_KEY_BYTES or "PRIVATE KEY" in text or "-----BEGIN PGP PUBLIC KEY BLOCK-----" not in text:
+    data = read_file(packages.key, "packages.key", MAX_KEY_BYTES)
+    text = "\n".join(data.decode("utf-8-sig", errors="replace").splitlines())
+    if len(data) > MAX_KEY_BYTES or "PRIVATE KEY" in text or "-----BEGIN PGP PUBLIC KEY BLOCK-----" not in text:
         hint = "Give the repository's Release.key, or what `gpg --export --armor` prints."
         raise InvalidInput("packages.key", f"{packages.key} is not a public key as text.", hint=hint)
     return text.strip() + "\n"

@@ -11,6 +11,7 @@ from .preparation import BASICS, PACKAGE_MANAGER, SERVICES
 from .runtime import UNDO_RUNTIME
 from .script import STATE, Script
 from .system import UNDO_HOST
+from .transaction import BOOT_UNITS
 from .trust import UNDO_TRUST
 from .undo_kubeadm import NOTE_NETWORK, UNDO_KUBEADM, UNDO_NETWORK
 
@@ -37,9 +38,9 @@ note_found() {{
 """
 
 # The record goes last, so a reset that is cut off is repeated. A host on which no phase ran is left as it is.
-_RESET = r"""
+_RESET = rf"""
 if [ -e "$STATE/format" ]; then
-  rm -f "$STATE/joined" "$STATE/phases/"* /etc/systemd/system/{,sysinit.target.wants/}machinist-undo.service
+  rm -f "$STATE/joined" "$STATE/phases/"* {BOOT_UNITS}
   if [ -e "$STATE/intent" ]; then
     rm -rf /run/cluster-api /etc/kubernetes/patches
     undo_kubeadm
@@ -53,7 +54,7 @@ if [ -e "$STATE/format" ]; then
   undo_trust
   make_due units
   reload_units
-  for path in "${folders[@]}"; do
+  for path in "${{folders[@]}}"; do
     grep -qsxF "$path" "$STATE/found/folders" || rmdir "$path" 2>/dev/null || true
   done
   rm "$STATE/format"

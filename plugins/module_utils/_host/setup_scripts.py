@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
 from .._base.errors import InvalidInput
+from .._base.folders import read_file
 from .._model.setup_file import MAX_BYTES, SetupItem, parse_setup_file, pick_item
 from .._model.spec import ClusterSpec, MachineSpec, PoolSpec, Role
 from .._model.values import Version
@@ -35,14 +36,9 @@ HOME=$home "${become[@]}" bash "$folder/$FILE" < /dev/null
 
 
 def read_setup_file(path: str, field: str) -> tuple[SetupItem, ...]:
-    try:
-        if not Path(path).is_file():
-            raise InvalidInput(field, f"{path} is not a file.")
-        with Path(path).open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(field, f"{path} cannot be read: {error.strerror}.") from error
-    return parse_setup_file(content, field)
+    if not os.path.isfile(path):  # noqa: PTH113 (Path's raises where it may not look)
+        raise InvalidInput(field, f"{path} is not a file that can be read.")
+    return parse_setup_file(read_file(path, field, MAX_BYTES), field)
 
 
 def load_item(pool: PoolSpec, version: Version | None = None) -> SetupItem:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from urllib.request import getproxies, proxy_bypass
 from .._base.errors import InvalidInput, MachinistError, TimedOut, Unreachable, require_library
 from .._base.folders import cache_folder
 from .._base.progress import Progress
+from .._model.values import CHECKSUM
 from .cache import build_once
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ MAX_TEXT_BYTES = 2**20
 
 def fetch(url: str, checksum: str, progress: Progress) -> Path:
     """The read-only file with that checksum, which is sha256:HEX or sha512:HEX."""
-    algorithm, digest = parse_checksum(checksum)
+    algorithm, digest = CHECKSUM.parse(checksum.strip().lower(), "checksum").split(":")
 
     def download(draft: Path) -> None:
         progress.say(_shown(url), "downloading")
@@ -51,16 +51,6 @@ def fetch(url: str, checksum: str, progress: Progress) -> Path:
 def fetch_text(url: str, progress: Progress) -> str:
     """A small text, such as a published checksum. It is not cached."""
     return b"".join(_chunks(url, MAX_TEXT_BYTES, progress)).decode(errors="replace")
-
-
-def parse_checksum(checksum: str) -> tuple[str, str]:
-    normal = checksum.strip().lower()
-    if not re.fullmatch(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}", normal):
-        raise InvalidInput(
-            "checksum", f"{checksum!r} is no checksum.", hint="Write sha256: and 64 hex digits, or sha512: and 128."
-        )
-    algorithm, _, digest = normal.partition(":")
-    return algorithm, digest
 
 
 def _chunks(url: str, limit: int, progress: Progress) -> Iterator[bytes]:

@@ -14,6 +14,7 @@ from urllib.parse import quote, urlencode
 
 from .._base.errors import Denied, MachinistError, Unreachable
 from .._base.waiting import LOAD_SHEDDING_SECONDS, backing_off
+from .._model.stored import json_object
 from .selectors import Labels, selector_query
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class KubeClient:
         response = self._exchange(method, path, query, payload, content_type, timeout or REQUEST_SECONDS)
         if not response.data:
             return {}
-        answer = _json_object(response.data)
+        answer = json_object(response.data)
         if answer is not None:
             return answer
         if response.headers.get("Content-Type", "").startswith("text/plain"):
@@ -221,7 +222,7 @@ class KubeClient:
             for chunk in response.stream(65536):
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    event = _json_object(line)
+                    event = json_object(line)
                     if event is None:
                         raise self._unreachable("WATCH", path, "an event is not JSON")
                     if event["type"] == "ERROR":
@@ -268,7 +269,7 @@ class KubeClient:
                     self._date = (date, time.monotonic())
                 if 200 <= response.status < 300:
                     return response
-                body = _json_object(response.data) or {"message": response.data[:200].decode(errors="replace").strip()}
+                body = json_object(response.data) or {"message": response.data[:200].decode(errors="replace").strip()}
                 failure = self._failure(method, path, response.status, body, response.headers.get("Retry-After"))
             except (HTTPError, OSError) as error:
                 failure = self._unreachable(method, path, _cause(error))
@@ -361,14 +362,6 @@ def _load_shedding_pause(failure: MachinistError, path: str, back_off: Iterator[
     if isinstance(failure, ApiError) and failure.status == 429 and not path.endswith("/eviction"):
         return (failure.retry_after or 0) + next(back_off)
     return None
-
-
-def _json_object(data: bytes) -> Json | None:
-    try:
-        value = json.loads(data)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def _cause(error: Exception) -> str:

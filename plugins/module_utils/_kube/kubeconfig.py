@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import InvalidInput
+from .._base.folders import read_file
 from .._model.yaml_text import AsKubectl, read_document
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -99,16 +100,7 @@ def _documents(kubeconfig: object, option: str) -> list[tuple[Mapping[str, Any],
     else:
         listed = _paths(kubeconfig)
         paths = [path for path in listed if os.path.exists(path)] or listed[:1]  # noqa: PTH110
-    return [(_parsed(_read(path, option), option), path.absolute().parent) for path in paths]
-
-
-def _read(path: Path, option: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or "not a path"
-        raise InvalidInput(option, f"cannot read the file {path}: {cause}.") from None
+    return [(_parsed(read_file(path, option, MAX_BYTES), option), path.absolute().parent) for path in paths]
 
 
 def _parsed(text: str | bytes, option: str) -> Mapping[str, Any]:

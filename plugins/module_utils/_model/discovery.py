@@ -18,6 +18,7 @@ from .sections import Network
 from .spec import CONTROL_PLANE_LABEL, Role
 from .stock import COMPONENTS, PKI, beyond
 from .survey import LOCAL_PROXY_FILES, Survey
+from .values import LOGIN_IN_URL
 
 _OF_CONTROLLERS = re.compile(
     r"(?!node-role\.)([^/]*\.)?(kubernetes|k8s|cilium)\.io/.*|(machinist\.k8s|nvidia\.com|topology\.[^/]*)/.*"
@@ -25,7 +26,6 @@ _OF_CONTROLLERS = re.compile(
 )
 _SECRET_NAME = re.compile(r"passw|secret|token|credential|key$", re.IGNORECASE)
 _HARMLESS = re.compile(r"/.*|true|false|[0-9.hms]*")
-_LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
 _JINJA = re.compile(r"\{[{%#]")
 
 
@@ -146,7 +146,7 @@ def _without_secrets(value: Any, name: str = "") -> Any:
         return value
     is_patch = name.endswith((".yaml", ".json"))
     is_named_so = _SECRET_NAME.search(value if is_patch else name) and not _HARMLESS.fullmatch(value)
-    if is_named_so or _LOGIN_IN_URL.search(value):
+    if is_named_so or LOGIN_IN_URL.search(value):
         return Variable(f"{{{{ secret_{re.sub('[^a-z0-9]', '_', name.lower())} }}}}")
     return value
 

@@ -16,7 +16,7 @@ from .extras import File
 from .merge import merge
 from .phases import Phase
 from .spec import Bootstrap, PoolSpec
-from .values import format_size, without_files
+from .values import LOGIN_IN_URL, format_size, without_files
 
 Settings = dict[str, str]
 
@@ -24,7 +24,6 @@ NOT_SET, NOT_RECORDED, HIDDEN = "(not set)", "(not recorded)", "(hidden)"
 MAX_KEYS = 500
 MAX_SHOWN = 200
 _SECRET_KEY = re.compile(r"passw|secret|token|credential|private|auth\b|key\b|env\b", re.IGNORECASE)
-_LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
 # Any other part of a cloud-config may hold a password: a file, a command, a user.
 _HARMLESS_CLOUD_CONFIG = ("locale", "ntp", "package_update", "package_upgrade", "packages", "timezone")
 
@@ -176,7 +175,7 @@ def _leaves(key: str, value: Any) -> Iterator[tuple[str, str]]:
     text = (
         str(value) if isinstance(value, str) or not isinstance(value, list | tuple) else json.dumps(value, default=str)
     )
-    plain = text.isprintable() and len(text) <= MAX_SHOWN and not _LOGIN_IN_URL.search(text)
+    plain = text.isprintable() and len(text) <= MAX_SHOWN and not LOGIN_IN_URL.search(text)
     secret = isinstance(value, _Secret) or _SECRET_KEY.search(key) or ("=" in text and _SECRET_KEY.search(text))
     # Enough of a digest to tell that it changed, and too little to confirm a guess.
     yield key[:MAX_SHOWN], text if plain and not secret else HIDDEN + digest(value, 4)

@@ -31,11 +31,19 @@ def require_known_format(found: object, known: int, what: str) -> None:
         )
 
 
-def load_json(text: str) -> Any:
+def load_json(text: str | bytes) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         raise Damaged("it is not JSON") from None
+
+
+def json_object(text: str | bytes) -> dict[str, Any] | None:
+    try:
+        value = load_json(text)
+    except Damaged:
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def read_fields(target: type[T], fields: Any) -> T:

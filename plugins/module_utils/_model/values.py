@@ -17,6 +17,7 @@ from .yaml_text import Plain, read_document
 
 MIB = 1024**2
 GIB = 1024**3
+API_PORT = 6443
 
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
@@ -30,6 +31,7 @@ HOST = Text(rf"{_HOST}|[0-9A-Fa-f:]{{2,39}}", "a host name or an IP address")
 USER_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._@\\-]{0,127}"
 USER = Text(USER_PATTERN, "a user name")
 URL = Text(r"https?://[^\s\"'\\@]+", "an http or https URL without a user name or password")
+LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
 CHECKSUM = Text(r"sha256:[0-9a-fA-F]{64}|sha512:[0-9a-fA-F]{128}", "sha256:HEX or sha512:HEX")
 LABEL_KEY = Text(rf"(?:{_LABEL}(?:\.{_LABEL}){{0,20}}/)?{LABEL_VALUE}", "a Kubernetes label key, such as a.example/b")
 
@@ -264,6 +266,10 @@ class IpAddress(Kind):
         return {"type": "string", "pattern": "^[0-9.]+$"}
 
 
+def with_api_port(host: str) -> str:
+    return f"[{host}]:{API_PORT}" if ":" in host else f"{host}:{API_PORT}"
+
+
 class Endpoint(Kind):
     """Gives host:port; the port defaults to 6443."""
 
@@ -271,7 +277,7 @@ class Endpoint(Kind):
 
     def parse(self, value: Any, path: str) -> str:
         host, _, port = self._text.parse(value, path).removeprefix("https://").rstrip("/").partition(":")
-        return f"{host.lower()}:{Integer(1, 65535).parse(port or 6443, path)}"
+        return f"{host.lower()}:{Integer(1, 65535).parse(port or API_PORT, path)}"
 
     def schema(self) -> dict[str, Any]:
         return self._text.schema()

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from .._base.errors import MachinistError, Refused, Unreachable
-from .._base.waiting import side_by_side
+from .._base.waiting import answers_by_name, side_by_side
 from .._host.adoption import survey_host
 from .._host.etcd import Etcd
 from .._kube.journal import read_journal
@@ -80,13 +80,11 @@ def _survey(session: ClusterSession, survey: Survey, found: FoundMachine) -> Hos
 def survey_hosts(session: ClusterSession, survey: Survey) -> Mapping[str, HostSurvey | str]:
     """Of each declared host, by its name; or why it could not be read."""
 
-    def attempt(found: FoundMachine) -> HostSurvey | str:
+    def attempt(name: str) -> HostSurvey | str:
         try:
-            return _survey(session, survey, found)
+            return _survey(session, survey, hosts[name])
         except MachinistError as error:
             return str(error)
 
     hosts = session.fleet.list_machines().machines
-    return dict(
-        zip(hosts, side_by_side(attempt, list(hosts.values()), limit=session.cluster.limits.parallel), strict=True)
-    )
+    return answers_by_name(attempt, hosts, limit=session.cluster.limits.parallel)

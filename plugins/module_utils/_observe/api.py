@@ -15,7 +15,6 @@ import yaml
 from .._backends.base import Context
 from .._base.errors import Denied, InvalidInput, MachinistError, Refused, Unreachable
 from .._base.waiting import NotYet, side_by_side, wait_for
-from .._host.api_servers import API_PORT
 from .._host.certificates import read_certificates
 from .._host.probe import Probe, probe
 from .._host.shell import Shell
@@ -24,6 +23,7 @@ from .._kube.lease import LEASES
 from .._model.certificates import Use
 from .._model.machine import State
 from .._model.spec import Bootstrap
+from .._model.values import API_PORT
 from .._model.world import ApiState, FoundMachine
 from .logins import Logins
 from .machines import Fleet

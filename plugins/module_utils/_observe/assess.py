@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 
 from .._base.errors import InvalidInput, Refused
-from .._base.waiting import side_by_side
+from .._base.waiting import answers_by_name
 from .._host.ssh.host_keys import fingerprint
 from .._kube.client import KubeClient
 from .._kube.drain.loop import list_pods
@@ -61,7 +61,7 @@ def _forecasts(session: ClusterSession, world: World, plan: Plan) -> dict[str, P
     def forecast(name: str) -> PodForecast:
         return session.api.ask("its pods", lambda c: _forecast(c, name, options, drains=name in drains), subject=name)
 
-    return dict(zip(names, side_by_side(forecast, names, limit=PARALLEL_FORECASTS), strict=True))
+    return answers_by_name(forecast, names, limit=PARALLEL_FORECASTS)
 
 
 def _forecast(client: KubeClient, name: str, options: DrainOptions, *, drains: bool) -> PodForecast:

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Collection
 
 from .._base.errors import MachinistError
-from .._base.waiting import side_by_side
+from .._base.waiting import answers_by_name
 from .._host.certificates import read_certificates, read_with_peers
 from .._kube.serving_requests import newest_requests, parse_request
 from .._model.certificates import CertificateEnds, Use
@@ -52,7 +52,7 @@ def ask_machines(session: ClusterSession, world: World, names: Collection[str], 
         except MachinistError as error:
             return str(error)
 
-    answers = dict(zip(names, side_by_side(ask, names, limit=session.cluster.limits.parallel), strict=True))
+    answers = answers_by_name(ask, names, limit=session.cluster.limits.parallel)
     read = {name: answer for name, answer in answers.items() if not isinstance(answer, str)}
     unread = {name: answer for name, answer in answers.items() if isinstance(answer, str)}
     return dataclasses.replace(world, certificates={**world.certificates, **read}, unread_certificates=unread)

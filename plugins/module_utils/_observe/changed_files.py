@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 
 from .._base.errors import MachinistError
-from .._base.waiting import side_by_side
+from .._base.waiting import answers_by_name
 from .._host.checksums import changed_by_hand
 from .._model.scope import Scope
 from .._model.world import World
@@ -28,7 +28,7 @@ def with_changed_files(session: ClusterSession, world: World, scope: Scope) -> W
         if found.spec.pool.logs_in and name in world.nodes and world.nodes[name].complete
         if scope.takes(name, found.spec.pool.name)
     ]
-    answers = dict(zip(names, side_by_side(ask, names, limit=session.cluster.limits.parallel), strict=True))
+    answers = answers_by_name(ask, names, limit=session.cluster.limits.parallel)
     return dataclasses.replace(
         world,
         changed_files={name: paths for name, paths in answers.items() if not isinstance(paths, str)},

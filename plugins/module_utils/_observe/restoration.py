@@ -6,18 +6,19 @@ import contextlib
 from collections.abc import Collection
 
 from .._base.errors import Denied, MachinistError, Refused
-from .._base.waiting import side_by_side
+from .._base.waiting import answers_by_name
 from .._host.holding import read_holding
 from .._model.backup import LATEST
 from .._model.restoration import SURVIVOR, Holding, Restoration
-from .._model.world import ApiState, FoundMachine, World
+from .._model.world import ApiState, World
 from .session import ClusterSession
 
 
 def survey(session: ClusterSession, world: World, archive: str, forget: Collection[str]) -> Restoration:
     """Without `archive` it is for a survivor's data. The latest archive is the one that a begun restore has pinned."""
 
-    def ask(found: FoundMachine) -> Holding | str:
+    def ask(name: str) -> Holding | str:
+        found = world.machines[name]
         server = found.spec.pool.is_control_plane
         if not found.machine.confirmed or found.is_down:
             return found.machine.reason
@@ -30,10 +31,8 @@ def survey(session: ClusterSession, world: World, archive: str, forget: Collecti
                 raise
             return str(error)
 
-    asked = [found for name, found in sorted(world.machines.items()) if found.spec.pool.logs_in and name not in forget]
-    answers = dict(
-        zip((f.name for f in asked), side_by_side(ask, asked, limit=session.cluster.limits.parallel), strict=True)
-    )
+    asked = [name for name, found in sorted(world.machines.items()) if found.spec.pool.logs_in and name not in forget]
+    answers = answers_by_name(ask, asked, limit=session.cluster.limits.parallel)
     holdings = {name: answer for name, answer in answers.items() if not isinstance(answer, str)}
     pinned = [held.begun.source for held in holdings.values() if held.begun and held.begun.source != SURVIVOR]
     location = archive and (pinned[0] if pinned and archive == LATEST else session.backups.locate(archive))

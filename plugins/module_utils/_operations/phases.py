@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from .._base.errors import LeaseLost, MachinistError, Refused, Stale, Unanswered, Unreachable
-from .._base.waiting import NotYet, side_by_side
+from .._base.waiting import NotYet, answers_by_name
 from .._host.endpoint import front_script
 from .._host.shell import Shell
 from .._kube.nodes import list_nodes
@@ -96,10 +96,10 @@ def map_endpoints(context: RunContext, operation: Operation) -> None:
     if not (view.facts.stable_name and view.api_addresses):
         return
 
-    def tell(node: Node) -> MachinistError | None:
-        own = dataclasses.replace(operation, machine=node.name, pool=context.machines[node.name].spec.pool.name, uid="")
+    def tell(name: str) -> MachinistError | None:
+        own = dataclasses.replace(operation, machine=name, pool=context.machines[name].spec.pool.name, uid="")
         try:
-            _apply(context, own, node, [Phase.ENDPOINT], patient=node.alive)
+            _apply(context, own, due[name], [Phase.ENDPOINT], patient=due[name].alive)
         except LeaseLost:
             raise
         except MachinistError as error:
@@ -107,10 +107,8 @@ def map_endpoints(context: RunContext, operation: Operation) -> None:
         return None
 
     behind, allowed = _behind(context, view), set(operation.others)
-    due = [node for node in behind if node.name in allowed and node.name in context.machines]
-    errors = dict(
-        zip((node.name for node in due), side_by_side(tell, due, limit=context.cluster.limits.parallel), strict=True)
-    )
+    due = {node.name: node for node in behind if node.name in allowed and node.name in context.machines}
+    errors = answers_by_name(tell, due, limit=context.cluster.limits.parallel)
     left = [node for node in behind if node.alive and errors.get(node.name, True)]
     if not left:
         record_endpoints(context, view.api_addresses)

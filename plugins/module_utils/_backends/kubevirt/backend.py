@@ -13,11 +13,11 @@ from ..._kube.client import ApiError, Json, segment
 from ..._model.machine import CLUSTER_LABEL, Drift, Machine, Marks, Power, State
 from ..._model.route import SshRoute
 from ..._model.spec import ClusterSpec, MachineSpec, PoolSpec
-from ..._model.values import format_size
+from ..._model.values import format_size, with_api_port
 from ..base import Backend, Context, NewMachine
 from . import manifest
 from .api import SECRETS, SERVICES, VMIS, VMS, Namespace
-from .layout import API_PORT, HOST_KEY_ANNOTATION, MACHINE_LABEL, dig
+from .layout import HOST_KEY_ANNOTATION, MACHINE_LABEL, dig
 from .port_forward import open_socket
 from .proxy_command import command_prefix
 from .rules import check_pool, place_of, wants_service
@@ -185,7 +185,7 @@ class KubeVirtBackend(Backend[KubeVirtSettings]):
         if machine.internal_ip and (
             settings.ssh_via == "direct" or machine.internal_ip != machine.details["pod_address"]
         ):
-            found.append(f"{machine.internal_ip}:{API_PORT}")
+            found.append(with_api_port(machine.internal_ip))
         return list(filter(None, found))
 
     def leftovers(self) -> Sequence[str]:

@@ -8,12 +8,12 @@ from decimal import Decimal
 from typing import Any
 
 from ..._model.machine import PREFIX
+from ..._model.values import API_PORT
 
 MACHINE_LABEL = PREFIX + "machine"
 HOST_KEY_ANNOTATION = PREFIX + "host-key"
 ROOT_VOLUME = "root"
 CLOUD_INIT_VOLUME = "cloud-init"
-API_PORT = 6443
 
 Spec = Mapping[str, Any]
 

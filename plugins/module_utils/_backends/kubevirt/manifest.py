@@ -14,9 +14,9 @@ from ..._kube.client import Json
 from ..._model.digest import digest
 from ..._model.machine import CLUSTER_LABEL, POOL_LABEL, ROLE_LABEL, Marks
 from ..._model.spec import MachineSpec, PoolSpec, Role
-from ..._model.values import DNS_LABEL, DNS_NAME, GIB, MIB
+from ..._model.values import API_PORT, DNS_LABEL, DNS_NAME, GIB, MIB
 from . import layout
-from .layout import API_PORT, CLOUD_INIT_VOLUME, MACHINE_LABEL, ROOT_VOLUME, dig
+from .layout import CLOUD_INIT_VOLUME, MACHINE_LABEL, ROOT_VOLUME, dig
 from .settings import KubeVirtSettings
 
 DEFAULT_CPUS = 2

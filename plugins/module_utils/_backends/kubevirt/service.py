@@ -10,8 +10,9 @@ from ..._base.waiting import NotYet, wait_for
 from ..._kube.client import Json
 from ..._model.machine import CLUSTER_LABEL, MARKS_FORMAT, PREFIX
 from ..._model.spec import ClusterSpec
+from ..._model.values import API_PORT, with_api_port
 from .api import SERVICES, Namespace
-from .layout import API_PORT, dig
+from .layout import dig
 from .manifest import control_plane_labels
 from .settings import KubeVirtSettings
 
@@ -33,7 +34,7 @@ class ApiService:
         service = self._namespace.get(SERVICES, self.name) or self._namespace.ensure(SERVICES, self._manifest(settings))
         self._check(service, settings)
         if settings.api_service == "ClusterIP":
-            return _with_port(service["spec"]["clusterIP"])
+            return with_api_port(service["spec"]["clusterIP"])
         return wait_for(
             lambda: self.load_balancer() or NotYet("the hosting cluster has given it none"),
             subject=f"Service {self.name}",
@@ -46,7 +47,7 @@ class ApiService:
         for entry in dig(self.find(), "status", "loadBalancer", "ingress") or ():
             # Where there is a name, it is the one that lasts.
             if host := entry.get("hostname") or entry.get("ip"):
-                return _with_port(host)
+                return with_api_port(host)
         return ""
 
     def find(self) -> Json | None:
@@ -87,7 +88,3 @@ class ApiService:
                     f"{inside} overlaps the hosting cluster's Services ({address}), so nodes could lose their API.",
                     hint="Use a range that the hosting cluster does not.",
                 )
-
-
-def _with_port(host: str) -> str:
-    return f"[{host}]:{API_PORT}" if ":" in host else f"{host}:{API_PORT}"

@@ -17,6 +17,7 @@ from ..._model.machine import Machine, Power, State
 from ..._model.provider_id import parse_provider_id
 from ..._model.route import SshRoute
 from ..._model.spec import ClusterSpec, MachineSpec, PoolSpec
+from ..._model.values import with_api_port
 from ..base import Backend, Context, NewMachine
 from .allocation import Allocation
 from .client import MetalClient, Rejected, ReplyLost
@@ -129,7 +130,7 @@ class MetalBackend(Backend[MetalSettings]):
 
     def api_addresses(self, machine: Machine) -> Sequence[str]:
         address = self._address(machine, self._settings_of(machine.marks.pool if machine.marks else ""))
-        return [f"[{address}]:6443" if ":" in address else f"{address}:6443"] if address else []
+        return [with_api_port(address)] if address else []
 
     @staticmethod
     def _address(machine: Machine, settings: MetalSettings) -> str:

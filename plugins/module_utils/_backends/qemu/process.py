@@ -15,7 +15,7 @@ from ..._base.errors import MachinistError, TimedOut
 from ..._base.progress import Progress
 from ..._base.waiting import NotYet, wait_for
 from ..._image.hypervisor import firmware_arguments, in_option, kernel_tuning, machine_arguments
-from ..._model.values import MIB
+from ..._model.values import API_PORT, MIB
 from .store import Record
 
 FORWARD_ADDRESS = "10.0.2.15"
@@ -42,7 +42,7 @@ def free_port(wanted: int, taken: Collection[int]) -> int:
 
 
 def forwarded_ports(record: Record) -> dict[int, int]:
-    return {own: its for own, its in ((record.ssh_port, 22), (record.api_port, 6443)) if own}
+    return {own: its for own, its in ((record.ssh_port, 22), (record.api_port, API_PORT)) if own}
 
 
 def command_line(

@@ -109,7 +109,7 @@ def _with_certificates(origin: str, key: paramiko.PKey, files: Sequence[str]) ->
     for file in files:
         with suppress(OSError, ValueError):
             certified = copy.copy(key)
-            certified.load_certificate(Path(file).read_text(encoding="utf-8"))
+            certified.load_certificate(Path(file).read_text(encoding="utf-8-sig"))
             offers.append((file, certified))
     return [*offers, (origin, key)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import codecs
 import os
 import socket
 import struct
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._base.errors import InvalidInput, require_library
+from ..._base.folders import read_file
 from ..._model.credentials import Credentials
 from ..._model.sections import Ssh
 
@@ -104,11 +106,7 @@ def parse_public_key(line: str, field: str) -> str:
 
 
 def read_key_file(path: Path | str) -> bytes:
-    try:
-        with Path(path).open("rb") as file:
-            return file.read(MAX_KEY_BYTES)
-    except OSError as error:
-        raise InvalidInput(FILE_FIELD, f"{path} cannot be read: {error.strerror}.") from None
+    return read_file(path, FILE_FIELD, MAX_KEY_BYTES).removeprefix(codecs.BOM_UTF8)
 
 
 def load_private_key(data: bytes, passphrase: str, field: str) -> Any:
@@ -200,7 +198,7 @@ def _no_private_key(field: str) -> InvalidInput:
 
 def _named_line(path: str, passphrase: str) -> str:
     """As in OpenSSH, the file may be the public half of a key in the agent."""
-    text = read_key_file(path).decode("utf-8-sig", errors="replace")
+    text = read_key_file(path).decode(errors="replace")
     held = [] if "PRIVATE KEY" in text else [line for line in _agent_lines() if text.startswith(line)]
     return held[0] if held else public_key_of(path, passphrase)
 

@@ -14,7 +14,7 @@ from ..._host.shell import output_of
 from ..._model.encryption import Keys, wanted_resources
 from ..._model.phases import Phase
 from ..._model.spec import PoolSpec
-from ..._model.values import Version
+from ..._model.values import Version, with_api_port
 from ..._model.world import STABLE_NAME_SUFFIX, ClusterFacts
 from ..visit import Visit
 from .method import Method
@@ -79,7 +79,7 @@ def _new_endpoint(host: Visit, pool: PoolSpec) -> str:
     cluster = host.session.cluster
     return (
         cluster.api_endpoint
-        or (f"{cluster.kube_vip.address}:6443" if cluster.kube_vip else "")
+        or (with_api_port(cluster.kube_vip.address) if cluster.kube_vip else "")
         or host.session.fleet.backend(pool).ensure_api_endpoint()
-        or f"api.{cluster.name}{STABLE_NAME_SUFFIX}:6443"
+        or with_api_port(f"api.{cluster.name}{STABLE_NAME_SUFFIX}")
     )
