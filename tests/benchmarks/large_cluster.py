@@ -8,17 +8,18 @@ Each pool has a real API server of its own; see tests/lab/crowd.py. It needs roo
 import argparse
 import contextlib
 import statistics
+import sys
 import tarfile
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from ansible.release import __version__ as ansible_version
 from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
 from ansible_collections.machinist.k8s.plugins.module_utils._image.debian_root import ensure_debian_root
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
 
+from tests.benchmarks.peers import ansible_version, install_peers
 from tests.benchmarks.playing import Player
 from tests.benchmarks.timing import print_table, take_turns
 from tests.lab import kubevirt
@@ -73,20 +74,22 @@ def main():
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--sizes", type=int, nargs=4, default=[10, 500, 1000, 5000], metavar="N")
     parser.add_argument("--etcd", help="a program to use in place of the node image's 3.5")
+    parser.add_argument("--python", help="runs with the newest ansible-core that this Python can install")
     arguments = parser.parse_args()
     if not kubevirt.crd_file().is_file():
         parser.error(kubevirt.NO_SCHEMAS)
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        player, crowds = Player(folder), {}
+        environment = install_peers(arguments.python) if arguments.python else Path(sys.prefix)
+        player, crowds = Player(folder, environment), {}
         etcd = arguments.etcd or current_etcd(folder)
         for size in arguments.sizes:
             server = stack.enter_context(ApiServer(folder / str(size), etcd=etcd))
             crowds[f"{size} workers"] = crowd = stack.enter_context(Crowd(server, size))
             settled(player, crowd)
         small, medium, large, largest = crowds
-        print(f"{arguments.rounds} rounds, ansible-core {ansible_version}")
+        print(f"{arguments.rounds} rounds, ansible-core {ansible_version(environment)}")
 
         contenders = {name: partial(settled, player, crowd) for name, crowd in crowds.items()}
         results = take_turns({**contenders, PING: lambda: (player.seconds(player.ping()), 0)}, arguments.rounds)

@@ -5,14 +5,16 @@ import subprocess
 
 from ansible_collections.machinist.k8s.plugins.module_utils._base.folders import cache_folder
 
+from tests.lab.playbooks import CHECKOUT
+
 
 def install_peers(python):
     version = _output(python, "-c", "import sys; print(*sys.version_info[:2], sep='.')")
-    folder = cache_folder() / "benchmarks" / f"drain-peers-{version}"
+    folder = cache_folder() / "benchmarks" / f"peers-{version}"
     if not (folder / ".complete").exists():
         subprocess.run([python, "-m", "venv", "--clear", folder], check=True)
         # Compiling every collection takes minutes; the warm-up compiles what is used.
-        pip = [folder / "bin/pip", "install", "--quiet", "--no-compile", "ansible", "kubernetes"]
+        pip = [folder / "bin/pip", "install", "--quiet", "--no-compile", "ansible", "-r", CHECKOUT / "requirements.txt"]
         subprocess.run(pip, check=True)
         (folder / ".complete").touch()
     return folder

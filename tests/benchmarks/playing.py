@@ -46,6 +46,13 @@ class Player:
     def seconds(self, arguments, *, shown=False):
         return timed([self._program, *arguments], shown=shown, env=self._variables, cwd=self._folder)
 
+    def seconds_and_work(self, arguments):
+        """The second is the processor time of ansible-playbook and its workers."""
+        before = os.times()
+        seconds = self.seconds(arguments)
+        after = os.times()
+        return seconds, after.children_user + after.children_system - before.children_user - before.children_system
+
     def peak(self, arguments, *, every=0.01):
         """Of all its processes together, with shared pages counted once. Sampling slows the run, so it is not timed."""
         memory = threads = 0

@@ -11,12 +11,13 @@ import contextlib
 import heapq
 import random
 import resource
+import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
 
 from tests.benchmarks.playing import Player
-from tests.benchmarks.timing import print_table, take_turns
+from tests.benchmarks.timing import print_table
 from tests.lab.apiserver import ApiServer
 from tests.lab.joinable import SYSTEM, VERSION, Joinable
 from tests.lab.sshd import FAKES
@@ -90,12 +91,16 @@ def setting(server, player, arguments):
         return result
 
     server.client.create(f"{SYSTEM}/configmaps", {"metadata": {"name": "kubelet-config"}, "data": {"kubelet": "a: b"}})
-    times, memory = {}, {}
+    times, work, memory = {}, {}, {}
     for size in (most // 10, most):  # One after the other, so that neither has the other's Nodes to read.
         with nodes(server, player, [0] * size) as pool:
-            times |= take_turns({f"{size} hosts": partial(change, player.seconds, *pool)}, arguments.rounds)
-            memory[f"{size} hosts"] = f"{change(partial(player.peak, every=0.5), *pool).megabytes:.0f}"
-    print_table(times, ours=next(iter(times)), columns={"MB": memory})
+            name = f"{size} hosts"
+            times[name], own = zip(
+                *(change(player.seconds_and_work, *pool) for _ in range(arguments.rounds)), strict=True
+            )
+            work[name] = f"{statistics.median(own):.1f} s"
+            memory[name] = f"{change(partial(player.peak, every=0.5), *pool).megabytes:.0f}"
+    print_table(times, ours=next(iter(times)), columns={"our processor time": work, "MB": memory})
 
 
 def main():

@@ -14,7 +14,8 @@ def timed(command, *, shown=False, **options):
     result = subprocess.run(command, check=False, **options)
     seconds = time.perf_counter() - started
     if result.returncode:
-        raise RuntimeError(f"{command[0]} exited with {result.returncode}:\n{result.stdout}\n{result.stderr}")
+        said = "" if shown else f":\n{result.stdout}\n{result.stderr}"
+        raise RuntimeError(f"{command[0]} exited with {result.returncode}{said}")
     return seconds
 
 
