@@ -16,7 +16,6 @@ from ansible_collections.machinist.k8s.plugins.module_utils._backends.registry i
 from ansible_collections.machinist.k8s.plugins.module_utils._model import fields, values
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.fields import Kind, Section
-from ansible_collections.machinist.k8s.plugins.module_utils._model.kubeadm_settings import KubeadmDocument
 from ansible_collections.machinist.k8s.plugins.module_utils._model.parser import FOREIGN_BACKEND
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Scripts
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import ClusterSpec, Host, Inherited, PoolSpec
@@ -30,9 +29,6 @@ _EMPTY = {"enum": [None, ""]}
 _JINJA = {"$ref": "#/definitions/jinja"}
 _WORDS: Mapping[type[Kind], str] = {
     fields.Boolean: "boolean",
-    fields.Document: "mapping",
-    KubeadmDocument: "mapping",
-    values.CloudConfig: "mapping or text",
     values.Cidr: "IPv4 range",
     values.CountOrPercent: "number or percentage",
     values.Duration: "duration",
@@ -139,7 +135,13 @@ def _type(kind: Kind) -> str:
         return f"list: {_type(kind.item)}"
     if isinstance(kind, fields.MapOf):
         return f"mapping: {_type(kind.value)}"
-    return "section" if isinstance(kind, Section) else _WORDS.get(type(kind), "text")
+    return "section" if isinstance(kind, Section) else _WORDS.get(type(kind)) or _shape(kind.schema())
+
+
+def _shape(of: Mapping[str, Any]) -> str:
+    named = [each.get("type", []) for each in of.get("anyOf", [of])]
+    types = {name for each in named for name in ([each] if isinstance(each, str) else each)}
+    return "text" if "object" not in types else "mapping or text" if "string" in types else "mapping"
 
 
 def _default(kind: Kind, default: Any) -> str:
