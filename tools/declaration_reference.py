@@ -139,6 +139,8 @@ def _type(kind: Kind) -> str:
 
 
 def _shape(of: Mapping[str, Any]) -> str:
+    if not of:
+        return "any"
     named = [each.get("type", []) for each in of.get("anyOf", [of])]
     types = {name for each in named for name in ([each] if isinstance(each, str) else each)}
     return "text" if "object" not in types else "mapping or text" if "string" in types else "mapping"
