@@ -1,6 +1,6 @@
 """Runs provision on settled pools of growing size, and adds one worker to a small and to a large one.
 
-    MACHINIST_SCHEMAS=FOLDER python -m tests.benchmarks.large_cluster [--rounds 15] [--sizes 10 500 1000 5000]
+    MACHINIST_SCHEMAS=FOLDER python -m tests.benchmarks.large_cluster [--rounds 15] [--python python3.13]
 
 Each pool has a real API server of its own; see tests/lab/crowd.py. It needs root, for the SSH hosts.
 """
@@ -11,9 +11,12 @@ import statistics
 import sys
 import tarfile
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
+from ansible.inventory.manager import InventoryManager
+from ansible.parsing.dataloader import DataLoader
 from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
 from ansible_collections.machinist.k8s.plugins.module_utils._image.debian_root import ensure_debian_root
@@ -55,6 +58,17 @@ def add_one(player, crowd):
     with crowd.one_more() as declaration:
         seconds = player.seconds(player.provision(declaration))
     return seconds, len(crowd.requests()) - requests
+
+
+def reconciling(size):
+    """What this environment's ansible-core does for that many hosts that tasks add, whichever task it is."""
+    inventory, start = InventoryManager(DataLoader(), parse=False), time.perf_counter()
+    groups = [inventory.add_group(name) for name in ("machinist", "cluster", "pool", "backend", "role")]
+    for number in range(size):
+        for group in groups:
+            inventory.add_host(f"worker-{number}", group)
+        inventory.reconcile_inventory()
+    return time.perf_counter() - start, 0
 
 
 def megabytes(player, crowd):
@@ -106,6 +120,7 @@ def main():
 
         ours = partial(settled, player, crowds[largest])
         contenders = {"our playbook": ours, "the role": partial(ours, in_own_playbook=True)}
+        contenders["reconciling the inventory alone"] = partial(reconciling, crowds[largest].size)
         report(
             f"Nothing to do on {largest}; the role adds them to the inventory",
             take_turns(contenders, 3),

@@ -19,6 +19,14 @@ class Peak(NamedTuple):
     threads: int
 
 
+class Work(NamedTuple):
+    """With the processor time of ansible-playbook and its workers, and that of all else on the machine."""
+
+    seconds: float
+    ours: float
+    others: float
+
+
 class Player:
     """Runs playbooks from `folder`, with the ansible-playbook of `environment` and none of the user's settings."""
 
@@ -46,12 +54,11 @@ class Player:
     def seconds(self, arguments, *, shown=False):
         return timed([self._program, *arguments], shown=shown, env=self._variables, cwd=self._folder)
 
-    def seconds_and_work(self, arguments):
-        """The second is the processor time of ansible-playbook and its workers."""
-        before = os.times()
+    def work(self, arguments):
+        ours, everyone = _processor_seconds()
         seconds = self.seconds(arguments)
-        after = os.times()
-        return seconds, after.children_user + after.children_system - before.children_user - before.children_system
+        ours_after, everyone_after = _processor_seconds()
+        return Work(seconds, ours_after - ours, everyone_after - everyone - (ours_after - ours))
 
     def peak(self, arguments, *, every=0.01):
         """Of all its processes together, with shared pages counted once. Sampling slows the run, so it is not timed."""
@@ -72,6 +79,13 @@ class Player:
     def _write(self, name, document):
         (self._folder / name).write_text(json.dumps(document))
         return str(self._folder / name)
+
+
+def _processor_seconds():
+    """Those of our children that have ended, and those of the whole machine."""
+    user, nice, system, _, _, interrupts, soft_interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
+    times, ticks = os.times(), user + nice + system + interrupts + soft_interrupts
+    return times.children_user + times.children_system, ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _usage(pid):

@@ -91,16 +91,16 @@ def setting(server, player, arguments):
         return result
 
     server.client.create(f"{SYSTEM}/configmaps", {"metadata": {"name": "kubelet-config"}, "data": {"kubelet": "a: b"}})
-    times, work, memory = {}, {}, {}
+    times, columns = {}, {"our processor time": {}, "that of the hosts and the API": {}, "MB": {}}
     for size in (most // 10, most):  # One after the other, so that neither has the other's Nodes to read.
         with nodes(server, player, [0] * size) as pool:
             name = f"{size} hosts"
-            times[name], own = zip(
-                *(change(player.seconds_and_work, *pool) for _ in range(arguments.rounds)), strict=True
-            )
-            work[name] = f"{statistics.median(own):.1f} s"
-            memory[name] = f"{change(partial(player.peak, every=0.5), *pool).megabytes:.0f}"
-    print_table(times, ours=next(iter(times)), columns={"our processor time": work, "MB": memory})
+            times[name], *shares = zip(*(change(player.work, *pool) for _ in range(arguments.rounds)), strict=True)
+            cells = [f"{statistics.median(share):.1f} s" for share in shares]
+            cells.append(f"{change(partial(player.peak, every=0.5), *pool).megabytes:.0f}")
+            for column, cell in zip(columns.values(), cells, strict=True):
+                column[name] = cell
+    print_table(times, ours=next(iter(times)), columns=columns)
 
 
 def main():
