@@ -12,8 +12,8 @@ description:
   - With O(name), destroys that machine, which stands alone.
   - With O(names), destroys those machines, and refuses live members of a cluster unless forced;
     M(machinist.k8s.node_remove) drains them first.
-  - Without O(names), and with O(confirm), tears down the whole cluster and deletes its declared kubeconfig. With
-    C(join), our nodes are drained and removed, and the rest of that cluster stays.
+  - Without O(names), and with O(confirm), tears down the whole cluster and takes our entries out of its declared
+    kubeconfig. With C(join), our nodes are drained and removed, and the rest of that cluster stays.
   - Only what carries our marks is destroyed. A given host is reset.
 options:
   force:

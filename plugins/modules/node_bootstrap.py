@@ -11,8 +11,8 @@ author: The machinist.k8s contributors
 description:
   - Takes each machine as it comes up, prepares it and runs kubeadm. The first control plane starts the cluster, the
     others join one at a time, and workers side by side. A run that was cut off is picked up where it stopped.
-  - On existing nodes it applies what can change in place, which is labels, taints, the proxy, registries and
-    trusted CAs.
+  - On existing nodes it applies what can change in place, such as labels, registries, settings and certificates. It
+    also installs and prunes the add-ons.
 options:
   create:
     description:
