@@ -136,9 +136,21 @@ def test_key_file_as_a_windows_editor_saves_it(host, home, agent, named):
     assert who(host.login(ssh={"private_key_file": str(file)})) == "root@target"
 
 
-def test_user_certificate(folder, home):
+@pytest.mark.parametrize("form", ["RFC4716", "PEM"])
+def test_key_text_as_a_windows_editor_saves_it(host, home, form):
+    key = home / "key"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ecdsa", "-m", form, "-N", "", "-f", key], check=True)
+    authorize(host, key)
+    text = "\ufeff" + key.read_text().replace("\n", "\r\n")
+    assert who(host.login(ssh=NO_KEY, credentials={"ssh_private_key": text})) == "root@target"
+
+
+@pytest.mark.parametrize("saved", [{}, {"encoding": "utf-8-sig", "newline": "\r\n"}])
+def test_user_certificate(folder, home, saved):
     authority, key = new_key(home / "authority"), new_key(home / "key")
     subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "test", "-n", "root", f"{key}.pub"], check=True)
+    certificate = home / "key-cert.pub"
+    certificate.write_text(certificate.read_text(), **saved)
     with SshHost(folder, settings=[f"TrustedUserCAKeys {authority}.pub"]) as host:
         assert who(host.login(ssh={"private_key_file": str(key)})) == "root@host"
 

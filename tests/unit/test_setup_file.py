@@ -115,3 +115,4 @@ def test_the_module_returns_and_picks():
     assert result["picked"]["shutdown_script"] == "sudo kubeadm reset --force\n"
     assert "Put it in quotes" in fail("machine_setup_info", path=str(EXAMPLE), kubelet_version=1.3)
     assert "is not a file" in fail("machine_setup_info", path=str(EXAMPLE.parent))
+    assert "cannot be read: Not a directory" in fail("machine_setup_info", path=str(EXAMPLE / "below"))

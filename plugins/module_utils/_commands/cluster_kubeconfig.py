@@ -104,7 +104,7 @@ def _to_secret(session: ClusterSession, client: KubeClient, secret: Mapping[str,
     if document["clusters"][0]["cluster"]["server"].rpartition(":")[0].endswith(STABLE_NAME_SUFFIX):
         node = fresh.node(session, control_plane.found.name)
         address = node.address if node else control_plane.found.machine.internal_ip
-        document = control_plane.kubeconfig(f"{address}:{API_PORT}")
+        document = control_plane.kubeconfig(with_api_port(address))
     access = _from(document, control_plane)
     entries = Entries.parse(base64.b64decode(stored), name, f"Secret {secret['name']}")
     present = entries.ours_for(session.api.ca)
@@ -121,11 +121,8 @@ def _to_secret(session: ClusterSession, client: KubeClient, secret: Mapping[str,
 
 def _reachable(session: ClusterSession, beside: Path) -> tuple[Access, str]:
     """With what the file `beside` must hold, if it needs a tunnel."""
-    control_plane, cluster = session.api.control_plane, session.cluster
+    control_plane, shared = session.api.control_plane, session.cluster.front_endpoints
     found = control_plane.found
-    shared = list(
-        filter(None, (cluster.api_endpoint, with_api_port(cluster.kube_vip.address) if cluster.kube_vip else ""))
-    )
     own = list(session.fleet.backend(found.spec.pool).api_addresses(found.machine))
     # Local machines have a network of their own, which the controller is not on.
     for address in [*own, *shared] if own and own[0].startswith("127.") else [*shared, *own]:

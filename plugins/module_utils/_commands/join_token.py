@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
 from functools import partial
 from pathlib import Path
 
 from .._base.call import ModuleCall, ModuleResult
 from .._base.errors import InvalidInput
+from .._base.folders import read_file
 from .._kube import tokens
+from .._model.stored import json_object
 from .._model.values import DNS_LABEL, Duration, LocalPath
 from .._model.world import ApiState, World
 from .._observe.session import REAL_CLIENTS, Clients
@@ -51,8 +51,7 @@ def _token_in(path: Path) -> str:
         raise InvalidInput("path", f"{path.parent} is no folder that you may write to.")
     if not path.exists():
         return ""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError), path.open("rb") as file:
-        content = json.loads(file.read(MAX_FILE_BYTES))
-        if content["ca_cert_hash"] and content["token"]:
-            return str(content["token"])
+    content = json_object(read_file(path, "path", MAX_FILE_BYTES)) or {}
+    if content.get("ca_cert_hash") and content.get("token"):
+        return str(content["token"])
     raise InvalidInput("path", f"{path} is not a file that join_token wrote.", hint="Name another.")

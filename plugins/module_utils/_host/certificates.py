@@ -9,7 +9,7 @@ from collections.abc import Collection
 import yaml
 
 from .._model.certificates import CertificateEnds
-from .._model.values import API_PORT
+from .._model.values import API_PORT, with_api_port
 from .components import CONTAINERS
 from .kubeadm_config import NodeInputs, init_documents, render
 from .preparation import BASICS, VERSIONS
@@ -171,7 +171,7 @@ def renewal_script(node: NodeInputs | None, name: str, *, credential: str, reviv
 def _configuration(node: NodeInputs | None) -> dict[str, str]:
     """The machine puts in its own version, which may lag behind the declared one."""
     version = node.cluster.kubernetes_version if node else None
-    documents = init_documents(node, version, f"127.0.0.1:{API_PORT}")[:2] if node and version else []
+    documents = init_documents(node, version, with_api_port("127.0.0.1"))[:2] if node and version else []
     return {"CONFIG": render(documents) if documents else "", "DECLARED": str(version)}
 
 

@@ -16,7 +16,7 @@ from .._model.node import registration_markers
 from .._model.sections import KubeVip
 from .._model.spec import ClusterSpec, MachineSpec
 from .._model.survey import PATCHES
-from .._model.values import Version
+from .._model.values import API_PORT, Version
 from .script import STATE
 
 Document = dict[str, Any]
@@ -142,7 +142,7 @@ def kube_vip_manifest(vip: KubeVip, interface: str, kubeconfig: str) -> str:
         "address": vip.address,
         "vip_interface": vip.interface or interface,
         prefix: "32",
-        "port": "6443",
+        "port": str(API_PORT),
         "vip_arp": "true",
         "cp_enable": "true",
         "cp_namespace": "kube-system",

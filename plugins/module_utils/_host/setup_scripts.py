@@ -36,8 +36,8 @@ HOME=$home "${become[@]}" bash "$folder/$FILE" < /dev/null
 
 
 def read_setup_file(path: str, field: str) -> tuple[SetupItem, ...]:
-    if not os.path.isfile(path):  # noqa: PTH113 (Path's raises where it may not look)
-        raise InvalidInput(field, f"{path} is not a file that can be read.")
+    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 (Path's raise where they may not look)
+        raise InvalidInput(field, f"{path} is not a file.")
     return parse_setup_file(read_file(path, field, MAX_BYTES), field)
 
 

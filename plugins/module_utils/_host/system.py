@@ -6,13 +6,14 @@ from ipaddress import IPv4Network
 
 from .._model.pod_networks import CHARTS
 from .._model.spec import ClusterSpec, PoolSpec
+from .._model.values import API_PORT
 from .network import TUNNEL_PORT
 from .preparation import BASICS, PACKAGE_MANAGER
 from .script import Script
 
 MODULES = ("overlay", "br_netfilter")
 SYSCTLS = ("net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables")
-CONTROL_PLANE_PORTS = ("6443/tcp", "2379-2380/tcp")
+CONTROL_PLANE_PORTS = (f"{API_PORT}/tcp", "2379-2380/tcp")
 PORTS = ("10250/tcp", "10256/tcp", "30000-32767/tcp", "30000-32767/udp")
 
 _POD_POLICY = """\

@@ -24,7 +24,7 @@ from .stock import (
     section_of,
 )
 from .survey import PATCHES, Survey, flags_in
-from .values import Version
+from .values import API_PORT, Version
 from .world import STABLE_NAME_SUFFIX
 
 _OTHER_MANAGERS = re.compile(
@@ -153,8 +153,8 @@ def _refusals_of_control_plane(survey: Survey, name: str, version: Version | Non
     versions = {survey.nodes[name].version, *(Version.find(image.rpartition(":")[2]) for image in images)}
     if others := sorted(map(str, versions - {version})):
         yield f"The control planes have mixed versions: {name} has {some(others)}, not {version}. Finish that upgrade."
-    if (port := dict(flags_in(pods["kube-apiserver"])).get("secure-port")) not in ("6443", None):
-        yield f"The API server of {name} has the port {port}, and we need 6443."
+    if (port := dict(flags_in(pods["kube-apiserver"])).get("secure-port")) not in (str(API_PORT), None):
+        yield f"The API server of {name} has the port {port}, and we need {API_PORT}."
     folders = {(volume.get("hostPath") or {}).get("path") for volume in pods["etcd"].get("volumes") or ()}
     folder = data_folder(survey.configuration)
     if folder not in folders or dict(flags_in(pods["etcd"])).get("data-dir", "").rstrip("/") != folder:

@@ -55,6 +55,7 @@ from .values import (
     Taint,
     TaintKind,
     Version,
+    with_api_port,
 )
 
 MAX_MACHINES = 5000
@@ -257,9 +258,13 @@ class ClusterSpec(Inherited):
         return pool.kubeadm.kubelet_configuration.get(key, self.kubeadm.kubelet_configuration.get(key))
 
     @property
+    def front_endpoints(self) -> list[str]:
+        """Each declared host:port that stands before all control planes. The nodes use the first."""
+        return list(filter(None, (self.api_endpoint, with_api_port(self.kube_vip.address) if self.kube_vip else "")))
+
+    @property
     def front(self) -> str:
-        """The host that stands before all control planes, if one is declared."""
-        return self.api_endpoint.rpartition(":")[0] or (self.kube_vip.address if self.kube_vip else "")
+        return next(iter(self.front_endpoints), "").rpartition(":")[0]
 
     def pool(self, name: str) -> PoolSpec | None:
         return next((pool for pool in self.pools if pool.name == name), None)

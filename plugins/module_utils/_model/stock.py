@@ -8,6 +8,7 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from .survey import Document
+from .values import API_PORT
 
 PKI = "/etc/kubernetes/pki"
 SECTIONS = {
@@ -108,7 +109,7 @@ def stock_flags(component: str, configuration: Document, name: str = "", address
             "requestheader-extra-headers-prefix": "X-Remote-Extra-",
             "requestheader-group-headers": "X-Remote-Group",
             "requestheader-username-headers": "X-Remote-User",
-            "secure-port": "6443",
+            "secure-port": str(API_PORT),
             "service-account-issuer": f"https://kubernetes.default.svc.{domain}",
             "service-account-key-file": f"{pki}/sa.pub",
             "service-account-signing-key-file": f"{pki}/sa.key",

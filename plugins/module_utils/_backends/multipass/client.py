@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import subprocess
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._base.errors import Denied, MachinistError, Unreachable
+from ..._model.stored import json_object
 from .record import GUEST_FILE
 from .sizes import Sizes
 
@@ -151,10 +151,9 @@ class Client:
 
     def _json(self, *arguments: str) -> dict[str, Any]:
         text = self._run([*arguments, "--format", "json"])
-        try:
-            return dict(json.loads(text))
-        except (ValueError, TypeError) as error:
-            raise Unreachable(f"multipass {arguments[0]} printed {text[:80]!r}, which is not JSON.") from error
+        if (answer := json_object(text)) is None:
+            raise Unreachable(f"multipass {arguments[0]} printed {text[:80]!r}, which is not JSON.")
+        return answer
 
     def _hold(self, arguments: Sequence[str], timeout: int) -> None:
         """The daemon answers nobody else meanwhile."""

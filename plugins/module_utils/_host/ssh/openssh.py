@@ -63,7 +63,7 @@ def tunnel_credential(certificate_pem: str, key_pem: str) -> str:
 
 
 def tunnel_user(
-    login: Login, local_port: int, credential_file: Path, *, remote_port: int = 6443, from_jump: bool = False
+    login: Login, local_port: int, credential_file: Path, *, remote_port: int, from_jump: bool = False
 ) -> dict[str, Any]:
     """A kubeconfig's `user` for the server https://127.0.0.1:local_port, which opens the tunnel when it is needed.
 

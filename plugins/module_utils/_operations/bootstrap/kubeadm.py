@@ -78,8 +78,7 @@ class Kubeadm(Method):
 def _new_endpoint(host: Visit, pool: PoolSpec) -> str:
     cluster = host.session.cluster
     return (
-        cluster.api_endpoint
-        or (with_api_port(cluster.kube_vip.address) if cluster.kube_vip else "")
+        next(iter(cluster.front_endpoints), "")
         or host.session.fleet.backend(pool).ensure_api_endpoint()
         or with_api_port(f"api.{cluster.name}{STABLE_NAME_SUFFIX}")
     )
