@@ -1,4 +1,4 @@
-"""Other ways to run: the demo on Multipass, and a module that Ansible packs."""
+"""Other ways to run: the demo on Multipass, a module that Ansible packs, and from kept bytecode."""
 
 import os
 
@@ -22,3 +22,13 @@ def test_a_module_also_works_packed_as_for_another_host(tmp_path):
     assert "packed-box-0" in playbooks.run(
         "ansible-playbook", playbooks.write(tmp_path / "play.yml", [play]), folder=tmp_path
     )
+
+
+def test_a_run_leaves_our_bytecode_for_the_next(tmp_path):
+    cluster = {"name": "kept", "bootstrap": "none", "pools": [{"name": "box"}]}
+    play = playbooks.write(
+        tmp_path / "play.yml", [playbooks.local_play({"machinist.k8s.cluster_plan": {"cluster": cluster}})]
+    )
+    caching = {"PYTHONPYCACHEPREFIX": tmp_path / "bytecode", "PYTHONDONTWRITEBYTECODE": ""}
+    playbooks.run("ansible-playbook", play, folder=tmp_path, **caching)
+    assert list(tmp_path.glob("bytecode/**/module_utils/_commands/flow.*.pyc"))
