@@ -7,6 +7,7 @@ Each pool has a real API server of its own; see tests/lab/crowd.py. It needs roo
 
 import argparse
 import contextlib
+import os
 import statistics
 import sys
 import tarfile
@@ -95,6 +96,7 @@ def main():
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        os.environ["XDG_DATA_HOME"] = str(folder / "data")
         environment = install_peers(arguments.python) if arguments.python else Path(sys.prefix)
         player, crowds = Player(folder, environment), {}
         etcd = arguments.etcd or current_etcd(folder)

@@ -10,7 +10,8 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.script import 
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Hook
 
-from tests.lab.sshd import SshHost, until
+from tests.lab.apiserver import eventually
+from tests.lab.sshd import SshHost
 
 
 @pytest.fixture(scope="module")
@@ -40,19 +41,19 @@ def test_job_outlives_its_connection_and_a_second_caller_only_waits(host, run):
     script = Script("slow", body, job=Job("one"))
     with ThreadPoolExecutor() as pool:
         first = pool.submit(run, script)
-        until(host.path("/opt/slow").exists, "the job to start")
+        eventually(host.path("/opt/slow").exists, "the job to start")
         host.drop_connections()
         with pytest.raises(Unreachable):
             first.result()
         assert condition(host, "slow") == "Waiting one"
         second = pool.submit(run, script)
-        until(lambda: waiting_jobs(host) == 2, "the second caller to queue")
+        eventually(lambda: waiting_jobs(host) == 2, "the second caller to queue")
         assert not second.done()
         host.write("/opt/go", "")
         assert second.result().status == 0
     assert host.read("/opt/slow") == "start\nend\n"
     assert condition(host, "slow") == "Done one"
-    until(lambda: waiting_jobs(host) == 0, "the scripts to be removed")
+    eventually(lambda: waiting_jobs(host) == 0, "the scripts to be removed")
 
 
 def test_hooks_run_around_the_phase_once_for_each_digest(host, run):

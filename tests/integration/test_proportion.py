@@ -14,8 +14,11 @@ HOSTS = 6
 
 @pytest.fixture(scope="module")
 def crowd(tmp_path_factory):
-    with ApiServer(tmp_path_factory.mktemp("crowd")) as server, Crowd(server, WORKERS) as crowd:
-        yield crowd
+    folder = tmp_path_factory.mktemp("crowd")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(folder / "data"))
+        with ApiServer(folder) as server, Crowd(server, WORKERS) as crowd:
+            yield crowd
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,8 @@ from ansible_collections.machinist.k8s.plugins.module_utils._model.fields import
 from ansible_collections.machinist.k8s.plugins.module_utils._model.route import SshRoute
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Ssh
 
-from tests.lab.sshd import SshHost, until
+from tests.lab.apiserver import eventually
+from tests.lab.sshd import SshHost
 
 WHO = Script("who", 'echo "${SUDO_USER:-root}@$HOSTNAME"')
 NO_KEY = {"private_key_file": ""}
@@ -63,7 +64,7 @@ def home(tmp_path, monkeypatch):
 def agent(tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("agent") / "socket"
     with subprocess.Popen(["ssh-agent", "-a", path, "cat"], stdin=subprocess.PIPE):
-        until(path.exists, "the agent")
+        eventually(path.exists, "the agent")
         monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
         yield lambda *files: subprocess.run(["ssh-add", "-q", *files], check=True)
 
@@ -212,7 +213,7 @@ def test_created_machine_is_pinned_at_first_contact(folder):
         host.new_host_keys()
         host.restart()
         with pytest.raises(Refused, match="first contact"):
-            until(lambda: answers(shell), "a new connection")
+            eventually(lambda: answers(shell), "a new connection")
 
 
 def test_configuration_with_include_and_jump(host, jump, home):
@@ -267,7 +268,7 @@ def test_machines_share_one_connection_to_each_jump_host(host, jump):
         assert {output_of(shell, WHO) for shell in shells} == {"root@target\n"}
         assert jump.logins() == before + 2
         jump.drop_connections()
-        until(lambda: answers(shells[0]), "the jump hosts to be dialled again")
+        eventually(lambda: answers(shells[0]), "the jump hosts to be dialled again")
         assert jump.logins() == before + 4
     assert with_openssh(login) == "root@target"
 

@@ -20,7 +20,8 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.shell import R
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh import session, wire
 from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer import SshDialer
 
-from tests.lab.sshd import SshHost, until
+from tests.lab.apiserver import eventually
+from tests.lab.sshd import SshHost
 
 PASSWORD = "it's a $ecret\\"
 
@@ -102,7 +103,7 @@ def test_scripts_share_one_root_shell_and_nothing_else(host, connect):
     assert (first.status, first.errors) == (1, "no\n")
     assert vars(second) == vars(Result(0, f"{first.output} / ", ""))
     host.drop_connections()
-    until(lambda: not shell._connection.alive, "the loss to be noticed")
+    eventually(lambda: not shell._connection.alive, "the loss to be noticed")
     assert output_of(shell, Script("third", "printf $$")) != first.output
 
 
@@ -119,7 +120,7 @@ def test_peer_that_answers_pings_lives_and_a_silent_one_is_given_up(host, connec
     shell = connect()
     line = shell._connection._wire
     for _ in range(3):
-        until(lambda heard=line._heard: line._heard > heard, "an answer to a ping")
+        eventually(lambda heard=line._heard: line._heard > heard, "an answer to a ping")
     host.drop_connections(signal.SIGSTOP)
     with monkeypatch.context() as patch, pytest.raises(Unreachable, match="silent"):
         patch.setattr(wire, "DEAD_SECONDS", 0.5)
@@ -177,7 +178,7 @@ def test_forward_serves_many_connections_and_outlives_a_lost_one(host, connect):
         port = shell.forward(*server.server_address)
         assert list(pool.map(lambda data: exchange(port, data)[::-1], messages)) == messages
         host.drop_connections()
-        until(lambda: not shell._connection.alive, "the loss to be noticed")
+        eventually(lambda: not shell._connection.alive, "the loss to be noticed")
         assert exchange(port, b"ab") == b"ba"
         shell.close()
         server.shutdown()
@@ -194,8 +195,8 @@ def test_a_connection_costs_one_thread_until_it_is_closed(connect):
     before = set(threading.enumerate())
     shell = connect()
     output_of(shell, Script("nothing", "true"))
-    until(lambda: len(set(threading.enumerate()) - before) == 1, "one thread")
+    eventually(lambda: len(set(threading.enumerate()) - before) == 1, "one thread")
     shell.close()
-    until(lambda: set(threading.enumerate()) <= before, "no thread")
+    eventually(lambda: set(threading.enumerate()) <= before, "no thread")
     with pytest.raises(MachinistError, match="has been closed"):
         shell.run(Script("late", "true"), timeout=60)

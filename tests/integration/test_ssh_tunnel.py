@@ -12,8 +12,8 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.dialer imp
 from ansible_collections.machinist.k8s.plugins.module_utils._kube.credentials import connect
 
 from tests.lab import binaries
-from tests.lab.apiserver import free_ports
-from tests.lab.sshd import SshHost, until
+from tests.lab.apiserver import eventually, free_ports
+from tests.lab.sshd import SshHost
 
 
 @pytest.fixture
@@ -44,15 +44,15 @@ def test_callers_share_a_tunnel_that_opens_again_when_it_is_lost(apiserver, host
     assert json.loads(kubectl().stdout)["metadata"]["name"] == "default"
     assert host.logins() == logins
     host.drop_connections()
-    until(lambda: kubectl().returncode == 0, "a new tunnel")
+    eventually(lambda: kubectl().returncode == 0, "a new tunnel")
     assert host.logins() == logins + 1
 
 
 def test_idle_tunnel_through_a_jump_host_ends(apiserver, host, tmp_path, monkeypatch):
     monkeypatch.setattr(openssh, "TUNNEL_IDLE_SECONDS", 1)
     kubectl = kubectl_through(apiserver, host.login(ssh={"proxy_jump": f"root@127.0.0.1:{host.port}"}), tmp_path)
-    until(lambda: kubectl().returncode == 0, "an answer within the tunnel's short life")
-    until(lambda: "Disconnected from user" in host.log(), "the tunnel to end")
+    eventually(lambda: kubectl().returncode == 0, "an answer within the tunnel's short life")
+    eventually(lambda: "Disconnected from user" in host.log(), "the tunnel to end")
 
 
 def test_wrong_host_key_is_reported(apiserver, host, tmp_path):

@@ -55,7 +55,7 @@ def eventually(check, what, timeout=120):
     while not (value := check()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {timeout} s for {what}.")
-        time.sleep(0.05)
+        time.sleep(0.02)
     return value
 
 

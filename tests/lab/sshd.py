@@ -10,7 +10,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +19,8 @@ from ansible_collections.machinist.k8s.plugins.module_utils._host.ssh.keys impor
 from ansible_collections.machinist.k8s.plugins.module_utils._model.credentials import Credentials
 from ansible_collections.machinist.k8s.plugins.module_utils._model.route import SshRoute
 from ansible_collections.machinist.k8s.plugins.module_utils._model.sections import Ssh
+
+from tests.lab.apiserver import eventually
 
 FAKES = "/run/lab/bin"
 PATH = f"{FAKES}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -74,14 +75,6 @@ def _obstacle():
         return "only root can make their namespaces"
     trial = subprocess.run([*UNSHARE, "bash", "-c", INIT, "init", "trial"], input="\n", **_CAPTURE)
     return trial.stderr.strip() if trial.returncode else ""
-
-
-def until(check, what):
-    deadline = time.monotonic() + 120
-    while not check():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Waited 120 s for {what}.")
-        time.sleep(0.01)
 
 
 class SshHost:
@@ -194,7 +187,7 @@ class SshHost:
         self.path("/run/lab/sshd.log").write_text("")
         command = [*self._enter(), shutil.which("sshd", path=PATH), "-D", "-E", "/run/lab/sshd.log"]
         self._sshd = subprocess.Popen(command, stdin=subprocess.DEVNULL, env={"PATH": PATH}, start_new_session=True)
-        until(lambda: self._sshd.poll() is not None or "Server listening" in self.log(), "sshd to listen")
+        eventually(lambda: self._sshd.poll() is not None or "Server listening" in self.log(), "sshd to listen")
         if self._sshd.poll() is not None:
             raise RuntimeError(f"sshd of {self.name} ended:\n{self.log()}")
 
