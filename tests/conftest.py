@@ -23,9 +23,9 @@ def agent(monkeypatch):
 
     from tests.lab.apiserver import eventually
 
-    def add(file):
+    def add(file, *options):
         ensure_key(file)
-        subprocess.run(["ssh-add", "-q", file], check=True)
+        subprocess.run(["ssh-add", "-q", *options, file], check=True)
         return public_key_of(file)
 
     with tempfile.TemporaryDirectory() as folder:

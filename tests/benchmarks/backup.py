@@ -11,14 +11,12 @@ import os
 import shlex
 import shutil
 import ssl
-import tempfile
-from pathlib import Path
 
 import pyrage
 import urllib3
 import yaml
 
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table, take_turns, timed
 from tests.lab import debian
 from tests.lab.apiserver import ApiServer
@@ -80,20 +78,20 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     arguments, program = parser.parse_args(), debian.etcd_programs() / "etcd"
     with (
-        tempfile.TemporaryDirectory() as name,
+        scratch_folder() as folder,
         inside_namespace("machinist-backup"),
-        ApiServer(Path(name, "api"), port=6443) as server,
-        Members(Path(name), ["cp"], program=program, ports=[2379, 2380], quota_backend_bytes=8 << 30) as etcd,
-        Joinable(server, Path(name)) as world,
+        ApiServer(folder / "api", port=6443) as server,
+        Members(folder, ["cp"], program=program, ports=[2379, 2380], quota_backend_bytes=8 << 30) as etcd,
+        Joinable(server, folder) as world,
     ):
-        folder, player, host = Path(name), Player(name), world.host("cp")
+        player, host = Player(folder), world.host("cp")
         etcd.members("cp", healthy=["cp"])
         fill(etcd, arguments.mebibytes)
         backup = {"to": str(folder / "backups"), "recipients": [str(pyrage.x25519.Identity.generate().to_public())]}
         playbook = [OURS, *player.provision({**control_plane(world, etcd), "backup": backup})[1:]]
         ssh = f"ssh -F/dev/null -i{host.key_file} -oUserKnownHostsFile={host.known_hosts} -p{host.port} root@127.0.0.1"
         save = shlex.join(
-            [shutil.copy(program.with_name("etcdctl"), name), *etcd.etcdctl("cp", "snapshot", "save")[1:]]
+            [shutil.copy(program.with_name("etcdctl"), folder), *etcd.etcdctl("cp", "snapshot", "save")[1:]]
         )
 
         def ours():
@@ -101,7 +99,7 @@ def main():
             return player.seconds(playbook)
 
         def peer():
-            seconds = timed(["sh", "-ec", f"{ssh} {save} {name}/saved; {ssh} cat {name}/saved > {name}/copy"])
+            seconds = timed(["sh", "-ec", f"{ssh} {save} {folder}/saved; {ssh} cat {folder}/saved > {folder}/copy"])
             (folder / "saved").unlink(), (folder / "copy").unlink()
             return seconds
 

@@ -3,13 +3,11 @@
 import argparse
 import subprocess
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 from tests.benchmarks.kubevirt_create import Race
 from tests.benchmarks.large_cluster import current_etcd, settled
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table, take_turns, timed
 from tests.lab import kubevirt
 from tests.lab.apiserver import ApiServer
@@ -47,8 +45,7 @@ def main():
         print(f"\n{title}")
         print_table(take_turns(contenders, arguments.rounds), ours=arguments.revision, columns=columns)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with scratch_folder() as folder:
         collections = {arguments.revision: export(arguments.revision, folder), OURS: CHECKOUT / ".collections"}
         players = {name: Player(folder, collections=path) for name, path in collections.items()}
         imports = {

@@ -9,13 +9,12 @@ under that one ansible-playbook, with the same libraries. The kubelet is a stand
 import argparse
 import itertools
 import sys
-import tempfile
 from functools import partial
 
 from ansible_collections.machinist.k8s.plugins.module_utils._base.waiting import side_by_side
 
 from tests.benchmarks.peers import ansible_version, collection_version, install_peers
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table, take_turns, timed
 from tests.lab import binaries
 from tests.lab.apiserver import ApiServer, eventually
@@ -85,7 +84,7 @@ def main():
     peers = install_peers(arguments.peer_python)
     core_version = collection_version(peers, "kubernetes.core")
 
-    with tempfile.TemporaryDirectory() as folder, ApiServer(folder, controllers=["disruption"]) as server:
+    with scratch_folder() as folder, ApiServer(folder, controllers=["disruption"]) as server:
         race = Race(server, peers)
         tools = {
             OURS: race.node_drain,

@@ -6,13 +6,12 @@ Its floor is a client that sends the same evictions and nothing else. The kubele
 import argparse
 import contextlib
 import itertools
-import tempfile
 import time
 
 from ansible_collections.machinist.k8s.plugins.module_utils._base.waiting import side_by_side
 
 from tests.benchmarks.drain import PODS, TIMEOUT, pod_on
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table, take_turns, timed
 from tests.lab import binaries
 from tests.lab.apiserver import ApiServer, eventually
@@ -49,7 +48,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--without-kubectl", action="store_true", help="it takes eight minutes")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, ApiServer(folder, controllers=["disruption"]) as server:
+    with scratch_folder() as folder, ApiServer(folder, controllers=["disruption"]) as server:
         player = Player(folder)
 
         def node_drain(selector, kubeconfig, pods):

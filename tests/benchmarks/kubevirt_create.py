@@ -10,7 +10,6 @@ it a Secret for each.
 import argparse
 import itertools
 import sys
-import tempfile
 from functools import partial
 
 from ansible_collections.machinist.k8s.plugins.module_utils._backends.kubevirt import layout, manifest
@@ -21,7 +20,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from tests.benchmarks.peers import ansible_version, collection_version, install_peers
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table, take_turns
 from tests.lab import kubevirt
 from tests.lab.apiserver import ApiServer
@@ -95,7 +94,7 @@ def main():
     peers = install_peers(arguments.peer_python)
     peer_version = collection_version(peers, "kubevirt.core")
 
-    with tempfile.TemporaryDirectory() as folder, ApiServer(folder) as server:
+    with scratch_folder() as folder, ApiServer(folder) as server:
         kubevirt.install(server)
         race = Race(server, peers)
         tasks = {OURS: race.machine_create, f"kubevirt_vm {peer_version}": race.kubevirt_vm}

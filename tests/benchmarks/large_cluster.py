@@ -7,24 +7,20 @@ Each pool has a real API server of its own; see tests/lab/crowd.py. It needs roo
 
 import argparse
 import contextlib
-import os
 import statistics
+import subprocess
 import sys
 import tarfile
-import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
-from ansible.inventory.manager import InventoryManager
-from ansible.parsing.dataloader import DataLoader
 from ansible_collections.machinist.k8s.plugins.module_utils._base.progress import Progress
 from ansible_collections.machinist.k8s.plugins.module_utils._image.architectures import architecture_named
 from ansible_collections.machinist.k8s.plugins.module_utils._image.debian_root import ensure_debian_root
 from ansible_collections.machinist.k8s.plugins.module_utils._image.hypervisor import host_architecture
 
 from tests.benchmarks.peers import ansible_version, install_peers
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table, take_turns
 from tests.lab import kubevirt
 from tests.lab.apiserver import ApiServer
@@ -61,15 +57,9 @@ def add_one(player, crowd):
     return seconds, len(crowd.requests()) - requests
 
 
-def reconciling(size):
-    """What this environment's ansible-core does for that many hosts that tasks add, whichever task it is."""
-    inventory, start = InventoryManager(DataLoader(), parse=False), time.perf_counter()
-    groups = [inventory.add_group(name) for name in ("machinist", "cluster", "pool", "backend", "role")]
-    for number in range(size):
-        for group in groups:
-            inventory.add_host(f"worker-{number}", group)
-        inventory.reconcile_inventory()
-    return time.perf_counter() - start, 0
+def reconciling(environment, size):
+    script = Path(__file__).with_name("reconciling.py")
+    return float(subprocess.check_output([environment / "bin/python", script, str(size)])), 0
 
 
 def megabytes(player, crowd):
@@ -95,8 +85,7 @@ def main():
         parser.error(kubevirt.NO_SCHEMAS)
 
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        os.environ["XDG_DATA_HOME"] = str(folder / "data")
+        folder = stack.enter_context(scratch_folder())
         environment = install_peers(arguments.python) if arguments.python else Path(sys.prefix)
         player, crowds = Player(folder, environment), {}
         etcd = arguments.etcd or current_etcd(folder)
@@ -122,7 +111,7 @@ def main():
 
         ours = partial(settled, player, crowds[largest])
         contenders = {"our playbook": ours, "the role": partial(ours, in_own_playbook=True)}
-        contenders["reconciling the inventory alone"] = partial(reconciling, crowds[largest].size)
+        contenders["reconciling the inventory alone"] = partial(reconciling, environment, crowds[largest].size)
         report(
             f"Nothing to do on {largest}; the role adds them to the inventory",
             take_turns(contenders, 3),

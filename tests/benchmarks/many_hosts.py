@@ -9,10 +9,8 @@ tests/lab/joinable.py. They share this machine's processors, so the time says no
 import argparse
 import resource
 import statistics
-import tempfile
-from pathlib import Path
 
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.lab.apiserver import ApiServer
 from tests.lab.far_hosts import FarHosts
 
@@ -26,9 +24,9 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     with (
-        tempfile.TemporaryDirectory() as folder,
-        ApiServer(Path(folder, "api")) as server,
-        FarHosts(server, Path(folder), arguments.hosts, round_trip_seconds=arguments.latency / 1000) as hosts,
+        scratch_folder() as folder,
+        ApiServer(folder / "api") as server,
+        FarHosts(server, folder, arguments.hosts, round_trip_seconds=arguments.latency / 1000) as hosts,
     ):
         player, distance = Player(folder), hosts.distance
         for through_jump in (False, True):

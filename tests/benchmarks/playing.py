@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from tests.benchmarks.timing import timed
 from tests.lab.playbooks import CHECKOUT
@@ -25,6 +26,13 @@ class Work(NamedTuple):
     seconds: float
     ours: float
     others: float
+
+
+@contextlib.contextmanager
+def scratch_folder():
+    """It also takes the product's keys and machines, of this process and of each later `Player`."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, XDG_DATA_HOME=f"{folder}/data"):
+        yield Path(folder)
 
 
 class Player:

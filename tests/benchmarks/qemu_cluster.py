@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import shlex
-import tempfile
 import time
 import uuid
 from functools import partial
@@ -32,7 +31,7 @@ from ansible_collections.machinist.k8s.plugins.module_utils._kube.tokens import 
 from ansible_collections.machinist.k8s.plugins.module_utils._model.spec import MachineSpec
 from ansible_collections.machinist.k8s.plugins.module_utils._operations.first_boot import user_data
 
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table, take_turns, timed
 from tests.lab import modules
 from tests.lab.subnet import inside_namespace
@@ -117,11 +116,10 @@ def main():
     arguments = parser.parse_args()
     node_image.ensure_node_image(VERSION, hypervisor.host_architecture(), Progress(print))
 
-    with tempfile.TemporaryDirectory() as folder, inside_namespace(f"machinist-race-{os.getpid()}"):
-        os.environ["XDG_DATA_HOME"] = folder
+    with scratch_folder() as folder, inside_namespace(f"machinist-race-{os.getpid()}"):
         player = Player(folder)
         player.seconds([*player.provision(CLUSTER), "--check"])
-        starting = {"bare script": [bare_script(Path(folder))]}
+        starting = {"bare script": [bare_script(folder)]}
         try:
             starting["provision"] = [player.seconds(player.provision(CLUSTER), shown=True)]
             print("A control plane and a worker")

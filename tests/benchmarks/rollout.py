@@ -16,7 +16,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table
 from tests.lab.apiserver import ApiServer
 from tests.lab.joinable import SYSTEM, VERSION, Joinable
@@ -91,15 +91,16 @@ def setting(server, player, arguments):
         return result
 
     server.client.create(f"{SYSTEM}/configmaps", {"metadata": {"name": "kubelet-config"}, "data": {"kubelet": "a: b"}})
-    times, columns = {}, {"our processor time": {}, "that of the hosts and the API": {}, "MB": {}}
+    times, ours, others, memory = {}, {}, {}, {}
     for size in (most // 10, most):  # One after the other, so that neither has the other's Nodes to read.
         with nodes(server, player, [0] * size) as pool:
             name = f"{size} hosts"
-            times[name], *shares = zip(*(change(player.work, *pool) for _ in range(arguments.rounds)), strict=True)
-            cells = [f"{statistics.median(share):.1f} s" for share in shares]
-            cells.append(f"{change(partial(player.peak, every=0.5), *pool).megabytes:.0f}")
-            for column, cell in zip(columns.values(), cells, strict=True):
-                column[name] = cell
+            runs = [change(player.work, *pool) for _ in range(arguments.rounds)]
+            times[name] = [run.seconds for run in runs]
+            ours[name] = f"{statistics.median(run.ours for run in runs):.1f} s"
+            others[name] = f"{statistics.median(run.others for run in runs):.1f} s"
+            memory[name] = f"{change(partial(player.peak, every=0.5), *pool).megabytes:.0f}"
+    columns = {"our processor time": ours, "that of the hosts and the API": others, "MB": memory}
     print_table(times, ours=next(iter(times)), columns=columns)
 
 
@@ -111,7 +112,7 @@ def main():
     arguments = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with tempfile.TemporaryDirectory() as folder, ApiServer(Path(folder, "api")) as server:
+    with scratch_folder() as folder, ApiServer(folder / "api") as server:
         {"upgrade": upgrade, "setting": setting}[arguments.work](server, Player(folder), arguments)
 
 

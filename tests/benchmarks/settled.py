@@ -3,11 +3,9 @@
 import argparse
 import json
 import os
-import tempfile
 from functools import partial
-from pathlib import Path
 
-from tests.benchmarks.playing import Player
+from tests.benchmarks.playing import Player, scratch_folder
 from tests.benchmarks.timing import print_table, take_turns
 from tests.lab import binaries
 from tests.lab.apiserver import ApiServer
@@ -37,9 +35,9 @@ def main():
     binaries.path("kube-apiserver")
     # The product looks for the API at its usual port.
     with (
-        tempfile.TemporaryDirectory() as name,
+        scratch_folder() as folder,
         inside_namespace(f"machinist-addons-{os.getpid()}"),
-        ApiServer((folder := Path(name)) / "server", port=6443) as server,
+        ApiServer(folder / "server", port=6443) as server,
         Joinable(server, folder) as world,
         world.own_cluster(network={"cni": "none"}) as bare,
     ):

@@ -60,15 +60,6 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture
-def agent(tmp_path_factory, monkeypatch):
-    path = tmp_path_factory.mktemp("agent") / "socket"
-    with subprocess.Popen(["ssh-agent", "-a", path, "cat"], stdin=subprocess.PIPE):
-        eventually(path.exists, "the agent")
-        monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
-        yield lambda *files: subprocess.run(["ssh-add", "-q", *files], check=True)
-
-
 def who(login):
     with closing(SshDialer()) as dialer:
         return output_of(dialer.connect(login), WHO).strip()
@@ -113,7 +104,9 @@ def test_default_key_and_own_key(host, home):
 
 
 def test_agent_with_more_keys_than_the_server_lets_us_try(host, home, agent):
-    agent(*(new_key(home / f"key{number}") for number in range(4)), host.key_file)
+    for number in range(4):
+        agent(home / f"key{number}")
+    agent(host.key_file)
     login = host.login(ssh=NO_KEY)
     assert who(login) == "root@target"
     assert keys.public_keys(login.ssh, login.credentials)[4:] == [keys.public_key_of(host.key_file)]
@@ -410,7 +403,7 @@ def test_a_certificate_in_a_named_file_or_a_named_agent(tmp_path, home, agent, m
 
 
 def test_a_key_that_the_agent_will_not_sign_with_is_passed_over(host, home, agent):
-    agent("-c", new_key(home / "needs a confirmation"))
+    agent(home / "needs a confirmation", "-c")
     agent(host.key_file)
     assert who(host.login(ssh=NO_KEY)) == "root@target"
 
